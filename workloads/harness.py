@@ -10,7 +10,6 @@ import resource
 import shutil
 import sys
 import tempfile
-import time
 
 import numpy as np
 from specs import SPECS
@@ -23,7 +22,7 @@ if MYPY:
     from typing import Any, Callable, Iterator  # noqa: F401
 
 SEED = 7
-clock = getattr(time, "perf_counter", time.time)
+clock = _mxbisect_turns.clock
 
 
 class BadInput(Exception):

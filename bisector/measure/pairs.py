@@ -92,11 +92,12 @@ class Pairs:
         whole: Callable[[int], float | None],
     ) -> list[Run]:
         attempts, spoiled = self.attempts, 0
+        may_cut = attempts.workload.built_in is not None and not attempts.context.gpu
         while True:
             with source.reserved(), attempts.alone() as gpu:
                 if attempts.workload.steps:
                     enough = tally.enough(self._request.min_change, self._ratios())
-                    players = turns.by_steps(source.runner, sides, self.scratch, enough)
+                    players = turns.by_steps(source.runner, sides, self.scratch, enough, may_cut)
                 else:
                     players = turns.by_slices(source.runner, sides, self.scratch)
             if gpu and attempts.is_spoiled(candidates[0], gpu, spoiled := spoiled + 1):

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-_FEWEST_ROUNDS = 8  # from which their scatter says something
+_FEWEST_ROUNDS = 5  # from which their scatter says something
 _LEAST_PART = 0.25  # of the usual time, so that a cost which comes every so many steps is met
-_PLAIN = 12  # standard errors: a difference so clear that its exact size doesn't matter
+_PLAIN = 6  # standard errors: a difference so clear that its exact size doesn't matter
 _OF_LEAST = 1 / 4  # of the least change: an error that can't matter
 _OF_SCATTER = 1 / 2  # of the scatter between pairs: an error that adds only an eighth to that
 _FEWEST_REPEATS = 3
@@ -30,12 +30,14 @@ class Tally:
     """The workload would have run for `seconds` and `fewest` steps alone.
 
     Each process has a speed of its own, which no number of turns averages out. So the pair ends
-    once its ratio is known to within `enough`.
+    once its ratio is known to within `enough`. It took `starting` seconds to get ready: once its
+    turns have cost more than that, a new pair tells more for the time, and a larger error will do.
     """
 
     seconds: float
     fewest: int
     enough: float
+    starting: float
     turns: tuple[list[tuple[float, float]], ...] = field(default_factory=lambda: ([], []))
 
     def add(self, side: int, seconds: float, steps: float) -> None:
@@ -50,6 +52,7 @@ class Tally:
         if spent < _LEAST_PART * self.seconds or len(self.turns[0]) < _FEWEST_ROUNDS:
             return False
         ratios = [math.log(a / b * n / m) for (a, m), (b, n) in zip(*self.turns, strict=True)]
-        mean = sum(ratios) / len(ratios)
-        error = math.sqrt(sum((ratio - mean) ** 2 for ratio in ratios)) / len(ratios)
-        return error < max(self.enough, abs(mean) / _PLAIN)
+        mean = statistics.fmean(ratios)
+        error = math.dist(ratios, [mean] * len(ratios)) / (len(ratios) - 1)
+        outlived = max(1.0, 2 * spent / self.starting)
+        return error < max(self.enough * math.sqrt(outlived), abs(mean) / _PLAIN)

@@ -8,6 +8,7 @@ import math
 import os
 import random
 import select
+import struct
 import tempfile
 import threading
 import time
@@ -24,7 +25,8 @@ from bisector.runners.base import Finished, Job, Runner
 from bisector.runners.family import Family, status
 from bisector.runners.pausing import Guard, Pauser
 
-_SLICE = 0.01  # seconds; each is longer or shorter by up to a fifth, to keep step with nothing
+_SLICE = 0.01  # seconds
+_CUT = 0.015  # seconds of a step at a time: more than a turn of short steps takes
 _GATE = 'echo > "$0/up"; read -r _ < "$0/down"; exec "$@"'
 _LOOK_EVERY = 25  # turns, at memory
 
@@ -58,10 +60,12 @@ class Player:
         for name in ("up", "down"):
             os.mkfifo(folder / name)
         self._up, self._down = (os.open(folder / name, os.O_RDWR) for name in ("up", "down"))
+        self._stopped = os.open(folder / "stopped", os.O_WRONLY | os.O_CREAT, 0o644)
+        self._stopped_for, self._stopped_at = 0.0, time.monotonic()
 
     def close(self) -> None:
-        os.close(self._up)
-        os.close(self._down)
+        for descriptor in (self._up, self._down, self._stopped):
+            os.close(descriptor)
 
     @property
     def done(self) -> Finished:
@@ -71,9 +75,12 @@ class Player:
     def turn(self) -> Iterator[None]:
         with self.side.placed():
             began = time.monotonic()
+            self._stopped_for += began - self._stopped_at
+            os.pwrite(self._stopped, struct.pack("d", self._stopped_for), 0)
             self.pauser.resume()
             yield
-            self.seconds += self.pauser.stop() - began
+            self._stopped_at = self.pauser.stop()
+            self.seconds += self._stopped_at - began
         if self.turns % _LOOK_EVERY == 0:
             self.memory.look()
         self.turns += 1
@@ -90,11 +97,20 @@ class Player:
     def say(self, word: bytes) -> None:
         os.write(self._down, word)
 
-    def hear(self) -> bytes:
-        while not select.select([self._up], [], [], 0.05)[0]:
+    def hear(self, within: float = math.inf) -> bytes:
+        """Nothing if it computes for longer than that. A wait would go on while it is stopped, so
+        it is sat out."""
+        while not select.select([self._up], [], [], min(within, 0.05))[0]:
             if self.ending.done():
                 raise Unpaired(self.index, f"exit status {self.ending.result().status}")
+            if within < math.inf and not self.pauser.is_waiting():
+                return b""
         return os.read(self._up, 100)
+
+
+def _uneven(seconds: float) -> float:
+    """So as to keep step with nothing."""
+    return seconds * random.uniform(0.8, 1.2)
 
 
 def _pass_on(stop: threading.Event | None, cancel: threading.Event, _: object) -> None:
@@ -130,22 +146,35 @@ def _players(
         yield sorted(started, key=lambda one: one[0].index)
 
 
-def by_steps(runner: Runner, sides: Sequence[Side], scratch: Path, enough: float) -> list[Player]:
-    """For jobs that speak as workloads/site/_mxbisect_turns.py does. See Tally for `enough`."""
+def by_steps(
+    runner: Runner, sides: Sequence[Side], scratch: Path, enough: float, may_cut: bool
+) -> list[Player]:
+    """For jobs that speak as workloads/site/_mxbisect_turns.py does. See Tally for `enough`.
+
+    Cores differ in speed, so each turn begins on the one where the last ended. If nothing but the
+    processor works on a step, we `may_cut` a long one into several turns.
+    """
 
     def told(job: Job, folder: Path) -> Job:
         return replace(job, env={**job.env, "MXBISECT_TURNS": str(folder)})
 
     with _players(runner, sides, scratch, told) as started:
         players = [player for player, _ in started]
-        seconds, fewest = map(float, started[0][1].split())
-        tally = Tally(seconds, math.ceil(fewest), enough)
+        seconds, fewest, core = started[0][1].split()
+        tally = Tally(float(seconds), int(fewest), enough, sum(one.seconds for one in players))
         while not tally.is_complete():
-            for player in random.sample(players, 2):
+            due = [(player, True) for player in random.sample(players, 2)]
+            while due:
+                player, begins = due.pop(0)
                 with player.turn():
-                    player.say(b"g")
-                    took, made = map(float, player.hear().split())
-                tally.add(player.index, took, made)
+                    if begins:
+                        player.say(core)
+                    said = player.hear(_uneven(_CUT) if may_cut else math.inf)
+                if said:
+                    took, made, core = said.split()
+                    tally.add(player.index, float(took), int(made))
+                else:
+                    due.append((player, False))
         for player in players:
             player.memory.look()
             with player.turn():
@@ -168,7 +197,7 @@ def by_slices(runner: Runner, sides: Sequence[Side], scratch: Path) -> list[Play
             player.seconds = 0.0
             player.say(b"\n")
         while ends:
-            length = _SLICE * random.uniform(0.8, 1.2)
+            length = _uneven(_SLICE)
             for player in random.sample(list(ends), len(ends)):
                 with player.turn():
                     is_over = select.select([ends[player]], [], [], length)[0]

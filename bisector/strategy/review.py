@@ -190,7 +190,8 @@ class Review:
         if self.culprits:
             # What is unexplained is the ends less the steps, so they deserve as many duels.
             due = min(MOST_CHECKING_DUELS, max(len(self.ledger.fresh[g]) for g in self.culprits))
-            if spent or (not self.open and self.duels(ends) >= due):
+            is_explained = len(self.culprits) == len(self.gaps) or self.duels(ends) >= due
+            if spent or (not self.open and is_explained):
                 if not (live := self.culprits.keys() - self.mended):
                     return ("inconclusive", "too_noisy") if spent else ("gradual", "")
                 pinned = all(high - low == 1 for low, high in live)

@@ -1,8 +1,10 @@
 """Two builds that take turns."""
 
+import json
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from itertools import pairwise
 
 import psutil
@@ -10,7 +12,11 @@ import pytest
 from support.cli import until
 from support.repos import project, searching
 
+from bisector.core import assets
 from bisector.measure.tally import Tally, enough
+from bisector.measure.turns import Side, by_steps
+from bisector.runners.base import Job
+from bisector.runners.local import LocalRunner
 
 QUIET = ["--evidence", "none", "--min-change", "20%"]
 SPIN = "awk -v n=$(cat cost) 'BEGIN { for (i = 0; i < 250000 * n; i++) s += i }'"
@@ -131,8 +137,59 @@ def test_no_stopped_process_is_left_behind(cli, repo, runner, number):
     assert cli("resume", cli.out, "--max-time", "1s").status == 4
 
 
-def rounds_taken(ratios, enough=0.01):
-    tally = Tally(seconds=1.0, fewest=3, enough=enough)
+STEPPER = """\
+import ctypes, json, os, time
+from _mxbisect_turns import clock, steps
+core, seen = ctypes.CDLL(None).sched_getcpu, []
+def compute(seconds):
+    end = time.process_time() + seconds
+    while time.process_time() < end: pass
+for _ in steps(0, {count}):
+    first, began, own = core(), time.monotonic(), clock()
+    {step}
+    seen.append(dict(began=began, own=clock() - own, wall=time.monotonic() - began))
+    seen[-1].update(first=first, last=core(), free=sorted(os.sched_getaffinity(0)))
+print(json.dumps(seen))"""
+
+
+def stepped(folder, step, may_cut, count=3):
+    """What both sides saw of each step, in the order in which those began."""
+    argv = [sys.executable, "-c", STEPPER.format(step=step, count=count)]
+    side = Side(Job(argv, folder, {"PYTHONPATH": str(assets.WORKLOADS / "site")}), nullcontext)
+    players = by_steps(LocalRunner(), [side, side], folder, 0.0, may_cut)
+    seen = [one for player in players for one in json.loads(player.done.output)]
+    return sorted(seen, key=lambda one: one["began"])
+
+
+def overlaps(seen):
+    return sum(new["began"] < old["began"] + old["wall"] for old, new in pairwise(seen))
+
+
+def test_a_long_step_is_cut_into_turns_and_its_clock_leaves_out_the_others(tmp_path):
+    seen = stepped(tmp_path, "compute(0.2)", may_cut=True)
+    assert overlaps(seen) == 3
+    assert all(0.15 < one["own"] < one["wall"] - 0.1 for one in seen)
+    assert not overlaps(stepped(tmp_path, "compute(0.05)", may_cut=False))
+
+
+def test_a_step_is_never_cut_while_it_waits(tmp_path):
+    seen = stepped(tmp_path, "compute(0.03); time.sleep(0.2); compute(0.03)", may_cut=True)
+    assert overlaps(seen) and min(one["own"] for one in seen) > 0.24
+
+
+def test_a_turn_begins_on_the_core_where_the_last_ended_and_may_use_them_all(tmp_path):
+    cores = sorted(os.sched_getaffinity(0))
+    wanders = f"os.sched_setaffinity(0, [{cores}[core() == {cores[0]} and -1]])"
+    step = f"compute(0.011); {wanders}; os.sched_setaffinity(0, {cores})"
+    seen = stepped(tmp_path, step, may_cut=False, count=40)
+    follows = [new["first"] == old["last"] for old, new in pairwise(seen)]
+    assert sum(follows) > 0.8 * len(follows)  # the scheduler may move it on at any moment
+    seen = stepped(tmp_path, "compute(0.011)", may_cut=False)
+    assert all(one["free"] == cores for one in seen)
+
+
+def rounds_taken(ratios, enough=0.01, starting=2.0):
+    tally = Tally(seconds=1.0, fewest=3, enough=enough, starting=starting)
     for count, ratio in enumerate(ratios, 1):
         tally.add(0, 0.01, 1)
         tally.add(1, 0.01 * ratio, 1)
@@ -144,6 +201,11 @@ def test_a_pair_ends_early_only_when_more_turns_would_tell_little():
     assert rounds_taken([1.0, 1.01] * 99) == 25
     assert rounds_taken([0.7, 1.3] * 99) >= 100
     assert rounds_taken([4.0, 6.0] * 99) <= 10
+
+
+def test_a_pair_that_was_quick_to_start_gives_way_to_another_sooner():
+    assert rounds_taken([0.9, 1.1] * 99, starting=2.0) >= 100
+    assert 25 < rounds_taken([0.9, 1.1] * 99, starting=0.1) < 60
 
 
 def test_pairs_that_scatter_anyway_are_not_measured_finely():

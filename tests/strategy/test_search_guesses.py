@@ -89,3 +89,12 @@ def test_pairs_see_five_percent_on_a_machine_that_swings_by_half(drop, expected)
             speeds = (machine * (drop if i >= 20 else 1) * chance.gauss(1, 0.007) for i in pair)
             engine.tell_pair(*(Observation(i, v, 0) for i, v in zip(pair, speeds, strict=True)))
         assert blamed(engine.outcome()) == expected and pairs < 70
+
+
+def test_the_ends_meet_no_more_once_every_gap_is_a_culprit():
+    chance, engine, pairs = random.Random(0), Search(3, Settings()), []
+    while pair := engine.next_pair(Costs(0, 1)):
+        pairs.append(sorted(pair))
+        engine.tell_pair(*(Observation(i, 0.8**i * chance.gauss(1, 0.01), 0) for i in pair))
+    assert blamed(engine.outcome()) == [[1], [2]]
+    assert pairs.count([0, 2]) == 3 and pairs[:3] == [[0, 2]] * 3
