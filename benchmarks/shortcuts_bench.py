@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -130,41 +132,49 @@ def suspects(folder: Path) -> None:
         print(f"suspects, {name}: builds {builds}", flush=True)
 
 
-def lean(folder: Path) -> None:
+def operator_history(place: Path, seed: int) -> tuple[operators.WithOperators, list[str], str]:
     """The mix of commits of v0.8.0..v0.9.5, with 100 operator files of which 15 are needed."""
-    totals = []
-    for shortcuts in ("lean", "all"):
-        (place := folder / shortcuts).mkdir()
-        repo, chance = operators.WithOperators(place, 100, 11, HEAVY), random.Random(0)
-        package = operators.PACKAGE.format(pause=0) + PROFILER
-        # Its own header keeps each history from finding the other's objects in ccache.
-        first = {"python/mxnet/__init__.py": package, BASE: f'const char kBase[] = "{place}";'}
-        revs = [repo.commit(first, pins={"cub": None})]
-        kinds = [kind for kind, count in builds_bench.MIX.items() for _ in range(count)]
-        chance.shuffle(kinds)
-        at = chance.choice([number for number, kind in enumerate(kinds) if kind == "src"])
-        for number, kind in enumerate(kinds):
-            name, cost = ("layer1", 40) if number == at else (chance.choice(repo.names), None)
-            files = {
-                "src": repo.operator(name, cost, number) if kind == "src" else {},
-                "python": {"python/mxnet/other.py": f"VERSION = {number}"},
-                "docs": {"docs/index.md": number},
-            }.get(kind, {BASE: f'const char kBase[] = "{place} {number}";'})
-            revs.append(repo.commit(files))
-        flags = ["--workload", repo.script, "--shortcuts", shortcuts, "--min-change", "25%"]
-        report, _ = search(folder, repo.path, revs[0], *flags)
-        assert blamed(report) == [revs[at + 1]], report["notes"]
-        totals.append((shortcuts, report["counts"]["builds"], report["seconds"]["building"]))
-    (place / "workload.py").write_text(
-        "print(50 if '* 40;' in open('src/operator/nn/layer1.cc').read() else 100)"
-    )
-    theirs = builds_bench.git_bisect(place, revs, revs[at + 1])
-    print(f"lean: git bisect, {len(theirs)} builds, {sum(theirs):.0f} s")
-    for shortcuts, builds, seconds in totals:
-        print(
-            f"lean: --shortcuts {shortcuts}, {builds} builds, {seconds:.0f} s, "
-            f"{seconds / sum(theirs):.2f}"
+    place.mkdir()
+    repo, chance = operators.WithOperators(place, 100, 11, HEAVY), random.Random(seed)
+    package = operators.PACKAGE.format(pause=0) + PROFILER
+    # Its own header keeps each history from finding the other's objects in ccache.
+    first = {"python/mxnet/__init__.py": package, BASE: f'const char kBase[] = "{place}";'}
+    revs = [repo.commit(first, pins={"cub": None})]
+    kinds = [kind for kind, count in builds_bench.MIX.items() for _ in range(count)]
+    chance.shuffle(kinds)
+    at = chance.choice([number for number, kind in enumerate(kinds) if kind == "src"])
+    for number, kind in enumerate(kinds):
+        name, cost = ("layer1", 40) if number == at else (chance.choice(repo.names), None)
+        files = {
+            "src": repo.operator(name, cost, number) if kind == "src" else {},
+            "python": {"python/mxnet/other.py": f"VERSION = {number}"},
+            "docs": {"docs/index.md": number},
+        }.get(kind, {BASE: f'const char kBase[] = "{place} {number}";'})
+        revs.append(repo.commit(files))
+    return repo, revs, revs[at + 1]
+
+
+def lean(folder: Path) -> None:
+    totals = Counter[str]()
+    for seed in range(3):
+        seconds = {}
+        for shortcuts in ("lean", "all"):
+            repo, revs, culprit = operator_history(place := folder / f"{shortcuts}{seed}", seed)
+            flags = ["--workload", repo.script, "--shortcuts", shortcuts, "--min-change", "25%"]
+            report, _ = search(folder, repo.path, revs[0], *flags)
+            assert blamed(report) == [culprit], report["notes"]
+            seconds[shortcuts] = report["seconds"]["building"]
+        (place / "workload.py").write_text(
+            "print(50 if '* 40;' in open('src/operator/nn/layer1.cc').read() else 100)"
         )
+        seconds["git"] = sum(builds_bench.git_bisect(place, revs, culprit))
+        totals.update(seconds)
+        print(f"lean, history {seed}: {of_gits(seconds)}", flush=True)
+    print(f"lean, in all: {of_gits(totals)}")
+
+
+def of_gits(seconds: Mapping[str, float]) -> str:
+    return "; ".join(f"{way} {s:.0f} s, {s / seconds['git']:.3f}" for way, s in seconds.items())
 
 
 def cheap(folder: Path) -> None:

@@ -26,7 +26,17 @@ _KILLED = {128 + s for s in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signa
 _CAUSES = {"memory": "was killed, most likely for memory", "network": "lost the network"}
 _NOT_FOUND = (126, 127)
 _COMPILERS = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
-_NAMES_VERSION = 2  # of `_plain_names`, whose result is cached
+_NAMES_VERSION = 3  # of `_plain_names`, whose result is cached
+# ccache's depend mode spares each miss a run of the preprocessor, but only if the compiler lists
+# the headers that it reads. The real compiler is the next of this name on the PATH.
+_CACHED = """\
+#!/bin/sh
+[ -z "$CCACHE_DEPEND" ] || case " $* " in
+    *" -M"* | *" -Wp,-M"*) ;;
+    *" -c "*" -o "*".o "* | *" -o "*".o "*"-c "*) set -- "$@" -MD ;;
+esac
+CCACHE_PATH=${{PATH##*"${{0%/*}}":}} exec {ccache} "${{0##*/}}" "$@"
+"""
 _BINUTILS = ("ar", "as", "ld", "nm", "ranlib", "strip")
 
 
@@ -111,6 +121,7 @@ class Builder:
             "CCACHE_DIR": str(ccache),
             "CCACHE_BASEDIR": str(tree),
             "CCACHE_NOHASHDIR": "1",
+            "CCACHE_NAMESPACE": digest(self.runner.identity),  # -MMD lists no system headers
             "CCACHE_MAXSIZE": f"{max(self.cache.limit // 10**7, 100)}M",
             **recipe.env,
         }
@@ -150,9 +161,14 @@ def _plain_names(prefix: Path, folder: Path) -> dict[str, Any]:
         programs |= {**_COMPILERS, **{tool: tool for tool in _BINUTILS}}
     for name, real in programs.items():
         for program in prefix.glob(f"bin/*-conda-linux-gnu-{real}"):
-            wrapper = folder / "bin" / name
-            wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n')
-            wrapper.chmod(0o755)
+            _script(folder / "bin" / name, f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n')
     for name in _COMPILERS:
-        (folder / "cached" / name).symlink_to(prefix / "bin" / "ccache")
+        _script(
+            folder / "cached" / name, _CACHED.format(ccache=shlex.quote(f"{prefix}/bin/ccache"))
+        )
     return {"title": "compiler names"}
+
+
+def _script(path: Path, text: str) -> None:
+    path.write_text(text)
+    path.chmod(0o755)

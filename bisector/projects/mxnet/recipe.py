@@ -82,6 +82,7 @@ class LibraryRecipe(Recipe):
 
     def _shell(self, tools: Path, *commands: list[str]) -> str:
         steps = ["unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS MAKEFLAGS"]  # an image may set these too
+        steps.append("export CCACHE_DEPEND=1")  # most of a search's objects are misses
         if self.cuda:
             steps.append(_FIND_CUDA)
         if self.cuda and self.toolchain.opencv:
