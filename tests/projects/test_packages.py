@@ -49,6 +49,7 @@ def test_a_yanked_release_can_be_named(mx, index):
     assert found(result) == [(plain(A), "1.0", "1.1")]
 
 
+@pytest.mark.full
 def test_then_the_commits_of_the_repository_that_its_metadata_names(mx, index, tmp_path, runner):
     repo, module = Repo(tmp_path / "source"), f"src/{A}/__init__.py"
     repo.commit(
@@ -183,6 +184,7 @@ def test_a_list_that_is_ambiguous_is_refused(tmp_path, text, words):
         requirements.read(tmp_path / "env.txt")
 
 
+@pytest.mark.full
 def test_a_real_regression_between_dates(mx):
     (mx.cwd / "bench.py").write_text(ATTRS)
     flags = [

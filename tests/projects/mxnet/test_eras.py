@@ -46,6 +46,7 @@ def test_cmake_meets_no_dangling_link_and_finds_a_fortran_compiler(mx, repo, run
     assert all_ran(mx(*repo.comparing("main", *runner)))
 
 
+@pytest.mark.full
 def test_from_1_7_builds_have_mkldnn_which_make_builds_with_cmake(mx, repo, runner):
     era = "ifeq ($(USE_MKLDNN), 1)\nCFLAGS += -DMXNET_USE_MKLDNN=$(shell cmake -E echo 1)\nendif"
     slow_with_it = engine("(1 + 4 * MXNET_USE_MKLDNN)")
@@ -164,6 +165,7 @@ def test_a_missing_file_that_does_not_matter(mx, repo, path):
     assert all_ran(mx(*repo.comparing("main")))
 
 
+@pytest.mark.full
 def test_commits_that_import_scipy_get_it(mx, repo):
     package = shaped.PACKAGE.format(pause=0)
     repo.commit({"python/mxnet/__init__.py": f"import scipy\n{package}"})

@@ -51,10 +51,8 @@ def test_goes_on_inside_a_submodule(mx, tmp_path):
     assert (found["path"], found["first_bad"]) == ("mshadow", inner)
 
 
-@pytest.mark.parametrize(
-    "era",
-    [*(pytest.param(era, marks=pytest.mark.full) for era in ("makefile", "3rdparty")), "cmake"],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("era", ["makefile", "3rdparty", "cmake"])
 def test_one_search_crosses_the_eras(mx, tmp_path, era, base_image):
     repo = shaped.eras(tmp_path, era)
     result = mx(
