@@ -8,7 +8,7 @@ from itertools import pairwise
 
 _FEWEST_ROUNDS = 5  # from which their scatter says something
 _LEAST_PART = 0.25  # of the usual time, so that a cost which comes every so many steps is met
-_PLAIN = 6  # standard errors: a difference so clear that its exact size doesn't matter
+_PLAIN = 4  # standard errors: a difference so clear that its exact size doesn't matter
 _OF_LEAST = 1 / 4  # of the least change: an error that can't matter
 _OF_SCATTER = 1 / 2  # of the scatter between pairs: an error that adds only an eighth to that
 _FEWEST_REPEATS = 3
