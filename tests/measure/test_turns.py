@@ -188,6 +188,15 @@ def test_a_turn_begins_on_the_core_where_the_last_ended_and_may_use_them_all(tmp
     assert all(one["free"] == cores for one in seen)
 
 
+def test_quick_steps_are_counted_singly_however_each_side_batches_them(tmp_path, monkeypatch):
+    counts, add = [], Tally.add
+    monkeypatch.setattr(Tally, "add", lambda *told: (counts.append(told[-1]), add(*told)))
+    (tmp_path / "quick.py").write_text("def step(): pass")
+    argv = [sys.executable, str(assets.WORKLOADS / "site/_mxbisect_step.py"), "quick.py"]
+    by_steps(LocalRunner(), [Side(Job(argv, tmp_path), nullcontext)] * 2, tmp_path, 1.0, False)
+    assert sum(counts) > 1000 * len(counts) > 0
+
+
 def rounds_taken(ratios, enough=0.01, starting=2.0):
     tally = Tally(seconds=1.0, fewest=3, enough=enough, starting=starting)
     for count, ratio in enumerate(ratios, 1):

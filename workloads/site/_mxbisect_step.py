@@ -52,7 +52,7 @@ def main():
         batch *= 2
     phase("steady")
     began = clock()
-    times = [timed(batch) for _ in _mxbisect_turns.steps(SECONDS, FEWEST)]
+    times = [timed(batch) for _ in _mxbisect_turns.steps(SECONDS, FEWEST, batch)]
     steady = [began, clock(), batch * len(times)]
     phase("end", batch * len(times))
     figures = {"throughput": batch * len(times) / sum(times), "init": init, "first_batch": first}

@@ -31,12 +31,12 @@ def clock():
     return _now()
 
 
-def steps(seconds, fewest):
-    # type: (float, int) -> Iterator[None]
-    """Yields once for each step, until there have been enough of both seconds and steps."""
+def steps(seconds, fewest, batch=1):
+    # type: (float, int, int) -> Iterator[None]
+    """Yields once for each batch of steps, until there have been enough seconds and steps."""
     folder = os.environ.pop("MXBISECT_TURNS", None)
     if folder:
-        return _in_turns(folder, seconds, fewest)
+        return _in_turns(folder, seconds, fewest, batch)
     return _alone(seconds, fewest)
 
 
@@ -48,8 +48,8 @@ def _alone(seconds, fewest):
         made += 1
 
 
-def _in_turns(folder, seconds, steps):
-    # type: (str, float, int) -> Iterator[None]
+def _in_turns(folder, seconds, steps, batch):
+    # type: (str, float, int, int) -> Iterator[None]
     import ctypes  # Python 2 has no os.sched_setaffinity
 
     global _stopped
@@ -65,7 +65,7 @@ def _in_turns(folder, seconds, steps):
         _move(libc, ctypes.c_ubyte * (MOST_CORES // 8), int(core))
         began, steps = clock(), 0
         for _ in _alone(TURN, 1):
-            steps += 1  # noqa: SIM113
+            steps += batch
             yield
         seconds = clock() - began
 
