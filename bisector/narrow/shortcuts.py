@@ -17,6 +17,12 @@ _ENDS_RUNS = 60  # ends that are harder to tell apart are left to the plain sear
 Searching = Callable[[Source, str, str], Findings]  # the plain search between two commits
 
 
+def _is_alike(step: Step, real: Step) -> bool:
+    (low, high), (least, most) = step.change.interval, real.change.interval
+    ratio = size(step.change) / size(real.change)
+    return _ALIKE < ratio < 1 / _ALIKE or (low <= most and least <= high)
+
+
 @dataclass
 class Shortcuts:
     """A stand-in that fails its test, or whose answer the real builds refute, is simply dropped."""
@@ -59,12 +65,16 @@ class Shortcuts:
     def _shows(self, whole: Step, view: Source, title: str) -> bool | None:
         """Whether the ends differ under this stand-in as they really do; None if they don't run."""
         ends = list(map(view.candidate, self.revs))
+        stand_in = replace(whole, source=view)
         with suppress(EndFails):
-            for step in compare(self.task, replace(whole, source=view), title, ends).steps:
-                (low, high), (least, most) = step.change.interval, whole.change.interval
-                ratio = size(step.change) / size(whole.change)
-                return _ALIKE < ratio < 1 / _ALIKE or (low <= most and least <= high)
-            return False
+            seen = compare(self.task, stand_in, title, ends).steps
+            if not seen or _is_alike(seen[0], whole):
+                return bool(seen)
+            # The machine may have changed in between, and runs cost less than giving up does.
+            pair = [whole.before, whole.after]
+            real = compare(self.task, whole, f"{title}: the real ones again", pair).steps
+            seen = compare(self.task, stand_in, f"{title}, again", ends).steps
+            return bool(real and seen) and _is_alike(seen[0], real[0])
         return None
 
     def _mix(self, whole: Step) -> Findings | None:

@@ -96,6 +96,29 @@ def test_lean_need_not_be_confirmed(mx, tmp_path):
     assert result.blamed == [[repo.culprit]] and "rests on lean builds alone" in result.text
 
 
+# From the first run of a lean build on, the machine suits the fast commits better.
+DRIFTS = """\
+import os
+import mxnet as mx
+is_slow, mark = mx.run(["layer1"])[0] > 500, os.environ["MXBISECT_DATA"] + "/changed"
+if not mx._LIB.MXHas(b"layer5"):
+    open(mark, "w").close()
+print("Speed: %.2f samples/sec" % (100 if is_slow else 900 if os.path.exists(mark) else 400))
+"""
+
+
+@pytest.mark.full
+def test_lean_is_kept_though_the_machine_changed_between_the_two_tests_of_the_ends(mx, tmp_path):
+    repo = WithOperators(tmp_path)
+    repo.script.write_text(DRIFTS)
+    repo.churn(5)
+    culprit = repo.commit(repo.operator("layer1", salt=1000))
+    repo.churn(3)
+    result = mx(*repo.searching(*QUIET, good="start"))
+    assert result.blamed == [[culprit]]
+    assert [stage["title"] for stage in result.report["stages"]] == ["Commits, lean", "Commits"]
+
+
 @pytest.mark.full
 def test_lean_gives_way_where_it_leaves_out_the_cause(mx, tmp_path):
     repo = WithOperators(tmp_path)
