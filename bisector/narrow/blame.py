@@ -5,7 +5,7 @@ from dataclasses import replace
 from bisector.candidates.source import Candidate, like
 from bisector.core.events import Unpatched
 from bisector.narrow import benchmark, configuration
-from bisector.narrow.findings import Step, size
+from bisector.narrow.findings import Step, agree, size
 from bisector.narrow.stage import compare, remains
 from bisector.narrow.task import EndFails, Task
 
@@ -104,12 +104,8 @@ def of_chance(task: Task, step: Step) -> str | None:
         again = compare(task, step, f"{step.after.name} and its parent, built afresh", pair)
     except EndFails as error:
         return f"{_at(step)}, which is little enough to need a second build; but {error.cause}"
-    for found in again.steps:
-        (low, high), (old_low, old_high) = found.change.interval, step.change.interval
-        if 1 / _AGREES < size(found.change) / size(step.change) < _AGREES or (
-            low <= old_high and old_low <= high
-        ):
-            return None
+    if any(agree(found.change, step.change, _AGREES) for found in again.steps):
+        return None
     second = f"by {again.ends.change:+.1%}" if again.ends else "by nothing that could be measured"
     return (
         f"{_at(step)}, but {second} when both sides are built afresh. Builds of the same code "

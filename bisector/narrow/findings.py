@@ -75,6 +75,12 @@ def size(change: Change) -> float:
     return abs(math.log(max(1 + change.change, 1e-12)))
 
 
+def agree(one: Change, other: Change, factor: float) -> bool:
+    """Whether two measurements are within this factor of each other, or their intervals meet."""
+    (low, high), (least, most) = one.interval, other.interval
+    return 1 / factor < size(one) / size(other) < factor or (low <= most and least <= high)
+
+
 def kept(step: Step) -> Findings:
     """A step that can't be narrowed further, as the whole of its own findings."""
     return Findings("culprit" if step.commit else "range", [replace(step, share=1.0, won_back=0.0)])

@@ -6,21 +6,15 @@ from dataclasses import dataclass, replace
 
 from bisector.candidates.source import Library, Source
 from bisector.measure.measurer import Variant
-from bisector.narrow.findings import Findings, Step, kept, refine, size
+from bisector.narrow.findings import Findings, Step, agree, kept, refine, size
 from bisector.narrow.stage import Stage, compare
 from bisector.narrow.suspects import Suspects
 from bisector.narrow.task import EndFails, Task
 
-_ALIKE = 0.9  # the part of the real change that a stand-in must show, noise aside
+_ALIKE = 1 / 0.9  # the factor within which a stand-in must show the real change, noise aside
 _FEWEST_BUILDS = 8  # in a line: among fewer, confirming takes back what lean builds save
 _ENDS_RUNS = 60  # ends that are harder to tell apart are left to the plain search
 Searching = Callable[[Source, str, str], Findings]  # the plain search between two commits
-
-
-def _is_alike(step: Step, real: Step) -> bool:
-    (low, high), (least, most) = step.change.interval, real.change.interval
-    ratio = size(step.change) / size(real.change)
-    return _ALIKE < ratio < 1 / _ALIKE or (low <= most and least <= high)
 
 
 @dataclass
@@ -68,13 +62,13 @@ class Shortcuts:
         stand_in = replace(whole, source=view)
         with suppress(EndFails):
             seen = compare(self.task, stand_in, title, ends).steps
-            if not seen or _is_alike(seen[0], whole):
+            if not seen or agree(seen[0].change, whole.change, _ALIKE):
                 return bool(seen)
             # The machine may have changed in between, and runs cost less than giving up does.
             pair = [whole.before, whole.after]
             real = compare(self.task, whole, f"{title}: the real ones again", pair).steps
             seen = compare(self.task, stand_in, f"{title}, again", ends).steps
-            return bool(real and seen) and _is_alike(seen[0], real[0])
+            return bool(real and seen) and agree(seen[0].change, real[0].change, _ALIKE)
         return None
 
     def _mix(self, whole: Step) -> Findings | None:
