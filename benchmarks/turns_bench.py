@@ -17,6 +17,9 @@ from typing import Any
 
 import histories
 from support.wheels import SHARED_CACHE
+from support.workload_runs import python_on
+
+from bisector.projects.built_in import WORKLOADS
 
 LIBRARY = "def work():\n    total = 0.0\n    for i in range({}):\n        total += 0.5"
 STEP = "import lib\ndef step():\n    lib.work()\n"
@@ -28,7 +31,14 @@ while True:
     while time.time() < end: pass
     time.sleep(random.uniform(0, 1))"""
 WHEELS = ["--builds", "wheels", "--runner", "local", "--cache-dir", SHARED_CACHE]
-BUILT_INS = ("op", "symbolblock", "dataloader", "lenet", "predict", "alexnet", "irv2")
+EXPORT = """\
+import sys, mxnet as mx
+net = mx.gluon.model_zoo.vision.mobilenet0_25(classes=10)
+net.initialize()
+net.hybridize()
+net(mx.nd.ones((1, 3, 96, 96)))
+net.export(sys.argv[1] + "/net")"""
+LONGEST = 600  # seconds for a search that takes turns
 
 
 def timed(*flags: object) -> tuple[dict[str, Any], float]:
@@ -52,68 +62,67 @@ def planted(folder: Path, seed: int, how: str, factor: float, *flags: object) ->
         *ends, *workload, "--evidence", "none", "--cache-dir", folder / "cache", *flags
     )
     named = [one["candidates"] for one in report["culprits"]]
-    if report["verdict"] in ("inconclusive", "gradual"):
-        return "open", seconds
-    return "right" if named == ([[revs[culprit]]] if factor != 1 else []) else "wrong", seconds
+    expected = ("culprit", [[revs[culprit]]]) if factor != 1 else ("no_regression", [])
+    if (report["verdict"], named) == expected:
+        return "right", seconds
+    is_wrong = any(factor == 1 or revs[culprit] not in revisions for revisions in named)
+    return "wrong" if is_wrong else report["verdict"], seconds
 
 
 def small_steps(options: argparse.Namespace) -> None:
     outcomes, times = defaultdict(Counter[str]), defaultdict(list)
+
+    def search(seed: int, how: str, factor: float, pairing: str, limit: float) -> list[float]:
+        flags = ["--pairing", pairing, "--max-time", f"{limit:.0f}s"]
+        outcome, seconds = planted(Path(folder), seed, how, factor, *flags)
+        row = f"{how}, {'5% slower' if factor != 1 else 'no change'}, {pairing}"
+        outcomes[row][outcome] += 1
+        times[row].append(seconds)
+        print(f"  {row}: {outcome}, {seconds:.0f} s", file=sys.stderr, flush=True)
+        return times[row]
+
     with tempfile.TemporaryDirectory() as folder:
-        for seed in range(options.trials):
-            for how, factor in product(options.by or ("step", "wall"), (1 / 0.95, 1)):
-                for pairing in ("auto", "runs")[: 2 if seed < options.whole else 1]:
-                    flags = ["--pairing", pairing, "--max-time", options.max_time]
-                    outcome, seconds = planted(Path(folder), seed, how, factor, *flags)
-                    row = f"{how}, {'5% slower' if factor != 1 else 'no change'}, {pairing}"
-                    outcomes[row][outcome] += 1
-                    times[row].append(seconds)
-                    print(f"  {row}: {outcome}, {seconds:.0f} s", file=sys.stderr, flush=True)
-    for row in sorted(outcomes):
-        print(f"{row:24} {dict(outcomes[row])!s:36} median {statistics.median(times[row]):.0f} s")
+        for seed, how in product(range(options.trials), options.by or ("step", "wall")):
+            search(seed, how, 1, "auto", LONGEST)
+            in_turns = statistics.median(search(seed, how, 1 / 0.95, "auto", LONGEST))
+            if (seed + 1) % options.whole_every == 0:
+                search(seed, how, 1 / 0.95, "runs", options.patience * in_turns)
+    for row, seconds in sorted(times.items()):
+        spread = f"{statistics.median(seconds):.0f} s ({min(seconds):.0f} to {max(seconds):.0f})"
+        print(f"{row:24} {dict(outcomes[row])!s:28} median {spread}")
 
 
 def dataloader(options: argparse.Namespace) -> None:
+    flags = ["--good", "1.5.1", "--bad", "1.7.0", "--workload", "dataloader", "--evidence", "none"]
     for _ in range(options.trials):
-        flags = [
-            "--good",
-            "1.5.1",
-            "--bad",
-            "1.7.0",
-            "--workload",
-            "dataloader",
-            "--evidence",
-            "none",
-        ]
-        report, seconds = timed(*flags, *WHEELS, "--max-time", options.max_time)
+        report, seconds = timed(*flags, *WHEELS, "--max-time", f"{LONGEST}s")
         steps = [f"{one['first_bad']} {one['change']:+.0%}" for one in report["culprits"]]
         print(f"dataloader: {report['verdict']} {steps}, {seconds:.0f} s", flush=True)
 
 
-def ratios(_: argparse.Namespace) -> None:
-    for name in BUILT_INS:
-        found = []
-        for pairing in ("auto", "runs"):
-            flags = [
-                "--workload",
-                name,
-                "--pairing",
-                pairing,
-                "--rounds",
-                "4",
-                "--confidence",
-                "0.95",
-            ]
-            versus = timed("compare", "1.5.1", "1.9.1", *flags, *WHEELS)[0]["measurements"][1][
-                "versus"
-            ]
-            found.append([versus["change"], *versus["interval"]])
+def exported(folder: str) -> list[str]:
+    """The flags that give `model` a small network."""
+    python_on("1.5.1", "-c", EXPORT, folder).check_returncode()
+    files = f"symbol={folder}/net-symbol.json", f"params={folder}/net-0000.params"
+    return [f"--param={one}" for one in (*files, "shape=1,3,96,96")]
+
+
+def versus(name: str, pairing: str, *params: str) -> list[float]:
+    flags = ["--workload", name, "--pairing", pairing, "--rounds", "4", "--confidence", "0.95"]
+    report, _ = timed("compare", "1.5.1", "1.9.1", *flags, *params, *WHEELS)
+    found = report["measurements"][1]["versus"]
+    return [found["change"], *found["interval"]]
+
+
+def ratios(options: argparse.Namespace) -> None:
+    for name in options.workload or WORKLOADS:
+        with tempfile.TemporaryDirectory() as folder:
+            params = exported(folder) if name == "model" else []
+            found = [versus(name, pairing, *params) for pairing in ("auto", "runs")]
         (low, high), (least, most) = (one[1:] for one in found)
         shown = "; ".join("{:+.0%} ({:+.0%} to {:+.0%})".format(*one) for one in found)
-        print(
-            f"{name}: turns, then whole runs: {shown}; agree {low <= most and least <= high}",
-            flush=True,
-        )
+        agree = low <= most and least <= high
+        print(f"{name}: turns, then whole runs: {shown}; agree {agree}", flush=True)
 
 
 def main() -> None:
@@ -121,11 +130,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="|".join(cases))
     parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--whole-every", type=int, default=1, help="trials, by whole runs too")
     parser.add_argument(
-        "--whole", type=int, default=20, help="how many are also made by whole runs"
+        "--patience", type=float, default=5, help="times the median in turns, for whole runs"
     )
     parser.add_argument("--by", action="append", choices=("step", "wall"))
-    parser.add_argument("--max-time", default="10m")
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="for ratios")
     parser.add_argument("--busy", action="store_true", help="beside a process that comes and goes")
     options = parser.parse_args()
     with ExitStack() as stack:
