@@ -143,7 +143,8 @@ class Stage:
 
     def _wants_turns(self, search: Search, costs: Costs, in_turns: bool) -> bool:
         """A search's ends make a whole run each first, which may show that one of each will do."""
-        if not in_turns and (search.is_sprinting(costs) or len(self._runs.all()) < 2):
+        is_quicker = search.is_sprinting(costs) and self.task.request.pairing != "turns"
+        if not in_turns and (is_quicker or len(self._runs.all()) < 2):
             return False
         return self.task.measurer.takes_turns()
 

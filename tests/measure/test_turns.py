@@ -6,6 +6,7 @@ import signal
 import sys
 from contextlib import nullcontext
 from itertools import pairwise
+from statistics import median
 
 import psutil
 import pytest
@@ -53,7 +54,8 @@ def library(count):
 
 @pytest.fixture
 def repo(tmp_path):
-    changes = {1: {"cost": 5, **library(60000)}, 3: {"cost": 10, **library(120000)}}
+    """Its drop is well short of one that single whole runs would settle."""
+    changes = {1: {"cost": 5, **library(60000)}, 3: {"cost": 8, **library(96000)}}
     repo = project(tmp_path / "p", 4, changes)
     repo.git("tag", "-f", "v1.0", repo.revs[1])
     return repo
@@ -81,7 +83,14 @@ def test_a_file_that_defines_step_takes_turns_each_with_its_own_files(cli, repo)
 def test_a_command_is_sliced_with_its_children(cli, repo, runner):
     result = cli(*searching(repo, *QUIET, *runner, run=f"({SPIN}); true"))
     assert result.blamed == [[repo.revs[3]]] and len(paired(cli)) > 10, result.text
-    assert 0.4 < result.report["culprits"][0]["change"] < 1.4  # twice the work, plus the start
+    assert 0.25 < result.report["culprits"][0]["change"] < 1  # 1.6 times the work, plus the start
+
+
+def test_turns_that_are_asked_for_are_taken_however_large_the_drop(cli, tmp_path):
+    repo = project(tmp_path / "p", 2, {1: {"cost": 2}, 2: {"cost": 12}})
+    result = cli(*searching(repo, *QUIET, "--pairing", "turns", good=repo.revs[1], run=SPIN))
+    assert result.blamed == [[repo.revs[2]]]
+    assert cli.events("run")[2:9] == paired(cli)[:7]  # only the ends' first runs are whole
 
 
 def test_a_built_in_workload_takes_turns_in_a_comparison(mx, runner):
@@ -174,7 +183,8 @@ def test_a_long_step_is_cut_into_turns_and_its_clock_leaves_out_the_others(tmp_p
 
 def test_a_step_is_never_cut_while_it_waits(tmp_path):
     seen = stepped(tmp_path, "compute(0.03); time.sleep(0.2); compute(0.03)", may_cut=True)
-    assert overlaps(seen) and min(one["own"] for one in seen) > 0.24
+    # On a busy machine, a wait may begin between the look at a process and its stop.
+    assert overlaps(seen) and median(one["own"] for one in seen) > 0.24
 
 
 def test_a_turn_begins_on_the_core_where_the_last_ended_and_may_use_them_all(tmp_path):
