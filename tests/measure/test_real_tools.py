@@ -113,6 +113,14 @@ def make(folder, program):
     return folder / "tool"
 
 
+def is_missing(program):
+    if program == "g++":
+        header = b"#include <benchmark/benchmark.h>"
+        return subprocess.run(["g++", "-E", "-xc++", "-"], input=header, capture_output=True).stderr
+    optional = "hyperfine", "go", "rustc", "cargo", "/usr/bin/time"
+    return program in optional and not shutil.which(program)
+
+
 @pytest.mark.parametrize(
     "name",
     [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for name in TOOLS],
@@ -120,10 +128,8 @@ def make(folder, program):
 def test_the_tool_leads_to_the_planted_commit(cli, tmp_path, name):
     run, maker = TOOLS[name]
     program = maker or run.split()[0]
-    if program in ("hyperfine", "go", "rustc", "cargo", "/usr/bin/time") and not shutil.which(
-        program
-    ):
-        pytest.skip(f"{program} is not installed")
+    if is_missing(program):
+        pytest.skip(f"{name} is not installed")
     if maker:
         cli.env["TOOL"] = str(make(tmp_path / "tool", maker))
     repo = project(tmp_path / "p", 3, {1: {**FILES, "cost": 1}, 3: {"cost": 9}})
