@@ -70,6 +70,7 @@ def test_a_build_that_no_longer_matters_is_cancelled(cli, tmp_path):
         until(lambda: subprocess.run(["kill", "-0", pid], capture_output=True).returncode)
 
 
+@pytest.mark.full
 def test_a_build_that_cannot_be_moved_is_made_again_here(cli, tmp_path):
     repo = project(tmp_path / "p", 4, {2: SLOW})
     with Cluster(tmp_path) as cluster:

@@ -58,6 +58,7 @@ def test_only_the_bad_version_is_known(cli, tmp_path, changes):
     assert cli("resume", cli.out).report["counts"] == result.report["counts"]
 
 
+@pytest.mark.full
 def test_a_build_that_installs_gets_an_environment_for_each_commit(cli, tmp_path):
     module = "src/slowpoke/__init__.py"
     first = {"pyproject.toml": PYPROJECT.format(name="slowpoke", needs=[]), "test_it.py": TEST}

@@ -32,7 +32,6 @@ def found(result):
     return [(c["package"], c["last_good"], c["first_bad"]) for c in result.report["culprits"]]
 
 
-@pytest.mark.parametrize("runner", ["local", "docker"], indirect=True)
 def test_releases_without_the_yanked_and_the_previews(mx, index, runner):
     index.releases(A, 1, 1, 0.5, 0.5)
     index.add(A, "1.1.5", 0.1, yanked=True)

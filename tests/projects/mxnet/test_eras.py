@@ -41,6 +41,7 @@ def test_a_header_in_a_submodule_of_a_submodule(mx, tmp_path, repo, name):
     assert all_ran(result) and result.report["counts"]["builds"] == (1 if name == "tvm" else 2)
 
 
+@pytest.mark.full
 def test_cmake_meets_no_dangling_link_and_finds_a_fortran_compiler(mx, repo, runner):
     repo.to_cmake(files={"Makefile": None})
     assert all_ran(mx(*repo.comparing("main", *runner)))

@@ -9,7 +9,9 @@ from support.shaped import Shaped, engine, mshadow_files, package
 from support.wheels import wheel_folder
 
 
-@pytest.mark.parametrize("runner", ["local", "docker"], indirect=True)
+@pytest.mark.parametrize(
+    "runner", [pytest.param("local", marks=pytest.mark.full), "docker"], indirect=True
+)
 def test_compiles_each_commit_and_finds_the_slowdown(mx, tmp_path, runner):
     repo = Shaped(tmp_path)
     repo.compiled(3)
@@ -156,7 +158,8 @@ def test_bisects_real_mxnet_code(mx, tmp_path):
     assert "SymbolBlock.__init__" in str(result.evidence("functions")["rows"][:3])
 
 
-@pytest.mark.parametrize("slower", [True, pytest.param(False, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("slower", [True, False])
 def test_auto_goes_from_wheels_to_commits_or_blames_packaging(mx, tmp_path, slower):
     repo = real_history(tmp_path)
     repo.git("tag", "1.3.0", "main" if slower else f"{repo.culprit}^")

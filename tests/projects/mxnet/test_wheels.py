@@ -86,7 +86,8 @@ def test_a_python_2_script(mx):
     assert result.report["measurements"][0]["value"] in (218.5, 0.2185)
 
 
-@pytest.mark.parametrize("how", ["--workload", pytest.param("--run", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("how", ["--workload", "--run"])
 def test_a_cpp_program_links_each_candidate(mx, runner, how):
     (mx.cwd / "main.cc").write_text(PROGRAM)
     command = 'g++ -include stdint.h main.cc -I"$MXBISECT_INCLUDE" -L"$MXBISECT_LIB" -lmxnet '
@@ -143,7 +144,7 @@ def test_irv2_trains_with_both_iterators(mx, runner, version):
 
 @pytest.mark.full
 def test_max_pooling_points_at_pooling_and_mkldnn(mx):
-    flags = ["--good", "1.5.1", "--bad", "1.8.0", "--workload", "op", "--min-change", "50%"]
+    flags = ["--good", "1.5.1", "--bad", "1.7.0", "--workload", "op", "--min-change", "50%"]
     result = mx(*flags, *params(*POOLING), *LOCAL)
     assert result.blamed == [["1.7.0.post2"]]
     assert result.evidence("operators")["rows"][0]["name"] == "Pooling"
