@@ -20,6 +20,7 @@ MOST_DUELS = 200  # on one bracket: by then, more would hardly narrow its estima
 MOST_MINOR_DUELS = 20  # on a gap with under half the largest culprit's drop, which matters less
 MOST_CHECKING_DUELS = 12  # on the ends, once they no longer decide whether to search
 DUELS_TO_START = 3  # so that one stall and one cold first run can't start a search
+DUELS_TO_DISSOLVE = 12  # on a gap with much of the drop, before that is called gradual
 DUELS_TO_CONFIRM = 3  # the fewest with which the betting test can reach 99%
 
 REAL = 0.5  # of the least change: more than builds of equally fast code differ
@@ -81,7 +82,7 @@ class Review:
         self.mended = self.mending.undone()
         rest = [gap for gap in suspects if gap not in (*self.culprits, *self.mending.open)]
         rises = sorted(self.mending.open, key=self.mending.chance.__getitem__, reverse=True)
-        self.open = [*rises, *self._worth_working_on(rest)]
+        self.open = [*rises, *self._worth_working_on(rest)] or self._to_check(rest)
         self.focus = self.open[0] if self.open else ledger.ends
         self.verdict, self.reason = self._obstacle() or self._finding()
 
@@ -160,6 +161,15 @@ class Review:
             or (left > 0 and (plain[gap] >= OVERLOOKED or major[gap] >= MAJOR_OVERLOOKED))
             if self.duels(gap) < (MOST_DUELS if self.mean[gap] > self._minor else MOST_MINOR_DUELS)
         ]
+
+    def _to_check(self, gaps: list[Span]) -> list[Span]:
+        """The steepest of a would-be slide: an error can last some duels, and shrink a step."""
+        ends = self.ledger.ends
+        if self.culprits or not gaps or not self._established(ends):
+            return []
+        gap = max(gaps, key=self.mean.__getitem__)
+        is_steep = self.mean[gap] >= SLIDE_PART * self.mean[ends]
+        return [gap] if is_steep and self.duels(gap) < DUELS_TO_DISSOLVE else []
 
     def _has_slide(self) -> bool:
         """Whether some bracket has a drop that matters, made of steps that don't."""

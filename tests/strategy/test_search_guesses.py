@@ -91,6 +91,19 @@ def test_pairs_see_five_percent_on_a_machine_that_swings_by_half(drop, expected)
         assert blamed(engine.outcome()) == expected and pairs < 70
 
 
+@pytest.mark.parametrize("culprit", range(1, 33, 2))
+def test_a_step_that_looks_small_for_a_few_pairs_is_not_called_gradual(culprit):
+    chance, engine, misread = random.Random(culprit), Search(33, Settings()), 0
+    while pair := engine.next_pair(Costs(0, 1)):
+        low, high = sorted(pair)
+        drop = 0.05 * (low < culprit <= high)
+        if drop and high - low <= 4 and (misread := misread + 1) <= 6:
+            drop = 0.02
+        slower = 1 - chance.gauss(drop, 0.003)
+        engine.tell_pair(Observation(low, 1, 0), Observation(high, slower, 0))
+    assert blamed(engine.outcome()) == [[culprit]]
+
+
 def test_the_ends_meet_no_more_once_every_gap_is_a_culprit():
     chance, engine, pairs = random.Random(0), Search(3, Settings()), []
     while pair := engine.next_pair(Costs(0, 1)):
