@@ -6,9 +6,9 @@ from bisector.core.errors import Cancelled
 from bisector.core.events import Explained
 from bisector.core.evidence import Gathered, evidence
 from bisector.explain import experiments, lines, switches, where
-from bisector.measure.speed_units import SIZE
 from bisector.narrow.findings import Step
 from bisector.narrow.task import EndFails, Task
+from bisector.reading.speed_units import SIZE
 
 _FOR_EACH: dict[str, Callable[[Task, Step], Gathered]] = {
     "profile": where.profile,

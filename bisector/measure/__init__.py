@@ -1,1 +1,1 @@
-"""One sound run: the command, the figures in its output, and the state of the GPU."""
+"""Makes one sound run, or one pair that takes turns."""

@@ -19,15 +19,15 @@ from bisector.core.events import FirstReading, Retried, Run
 from bisector.core.journal import Journal
 from bisector.core.output import first_error
 from bisector.core.records import KILLED
-from bisector.measure.figures import Reading
-from bisector.measure.gpu import Watch
-from bisector.measure.memory import MemoryWatch
 from bisector.measure.outcome import Crashed, reading_of
-from bisector.measure.speed_units import SIZE
 from bisector.measure.workload import Workload
 from bisector.projects.built_in import MEMORY
+from bisector.reading.figures import Reading
+from bisector.reading.speed_units import SIZE
 from bisector.runners.base import Finished, Job, Runner
 from bisector.runners.family import Family
+from bisector.watch.gpu import Watch
+from bisector.watch.memory import MemoryWatch
 
 ATTEMPTS = 3  # at a run that crashes or is spoiled; three times as many once one has worked
 _KILLED = 137

@@ -7,8 +7,8 @@ from bisector.core.errors import MachineFault, UserError
 from bisector.core.events import FirstReading
 from bisector.core.output import BAD_INPUT, UNSUPPORTED, first_error, machine_fault, marked
 from bisector.core.request import Request
-from bisector.measure import figures
-from bisector.measure.figures import NoFigure, Reading
+from bisector.reading import figures
+from bisector.reading.figures import NoFigure, Reading
 from bisector.runners.base import Finished
 
 _CRASHES = {128 + s for s in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)}

@@ -19,7 +19,7 @@ from bisector.core.events import Checked, Run, Unpatched
 from bisector.core.inputs import NamedFiles
 from bisector.core.journal import Journal
 from bisector.core.output import first_error
-from bisector.measure import borrowing, prepare, queueing, sampling
+from bisector.measure import borrowing, prepare, queueing
 from bisector.measure.attempts import Attempts
 from bisector.measure.measurer import Arm, Trace, Variant
 from bisector.measure.pairs import Pairs
@@ -28,6 +28,7 @@ from bisector.measure.workload import Workload
 from bisector.projects.base import Project
 from bisector.runners.base import Job, Runner
 from bisector.runners.local import LocalRunner
+from bisector.watch import sampling
 
 _FIRST_TIMEOUT = 3600.0
 _MOST_PADDING = 4096  # bytes: a page

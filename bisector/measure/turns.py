@@ -19,11 +19,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from bisector.measure.memory import MemoryWatch
 from bisector.measure.tally import Tally
 from bisector.runners.base import Finished, Job, Runner
 from bisector.runners.family import Family, status
 from bisector.runners.pausing import Guard, Pauser
+from bisector.watch.memory import MemoryWatch
 
 _SLICE = 0.01  # seconds
 _CUT = 0.015  # seconds of a step at a time: more than a turn of short steps takes

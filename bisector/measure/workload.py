@@ -11,9 +11,10 @@ from bisector.core.cache import Cache, digest
 from bisector.core.errors import UserError, nearest
 from bisector.core.inputs import NamedFiles, words
 from bisector.core.request import Request
-from bisector.measure import figures, scripts
+from bisector.measure import scripts
 from bisector.measure.measurer import Variant
 from bisector.projects.built_in import MEMORY, WALL, WORKLOADS, BuiltIn
+from bisector.reading import figures
 from bisector.runners.base import Job
 
 _PROGRAMS = (".c", ".cc", ".cpp", ".cxx")

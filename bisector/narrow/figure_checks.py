@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from bisector.core.errors import UserError
 from bisector.core.events import Chosen, Run
-from bisector.measure.speed_units import NUMBER, number
 from bisector.narrow.benchmark import listed
 from bisector.narrow.clearing import Clearing
 from bisector.projects.built_in import WALL
+from bisector.reading.speed_units import NUMBER, number
 from bisector.report.figures import percent, quantity
 from bisector.strategy import ratio
 

@@ -9,10 +9,10 @@ from bisector.candidates.source import Candidate, Source
 from bisector.core.cache import digest, remove
 from bisector.core.evidence import Evidence, evidence
 from bisector.measure.measurer import Variant
-from bisector.measure.sampling import NoSampler
 from bisector.narrow.task import Task
 from bisector.profiles.native import Samples, compare_samples
 from bisector.profiles.python import compare_profiles, operators_in
+from bisector.watch.sampling import NoSampler
 
 _IS_PYTHON = re.compile(r"\b(i?python[\d.]*|pytest|asv|pyperf)\b|\.(py|ipynb)\b")
 _HIDES_THE_PROFILER = re.compile(

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from bisector.measure import speed_units as units
-from bisector.measure.readers.base import TIME, Benchmark, N, T, from_json, numbered, timed
+from bisector.reading import speed_units as units
+from bisector.reading.readers.base import TIME, Benchmark, N, T, from_json, numbered, timed
 
 _TIMEIT = re.compile(
     rf"^.{{0,200}}?(?:loops?, best of \d+: ({TIME}) per loop"

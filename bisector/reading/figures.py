@@ -8,17 +8,17 @@ from dataclasses import replace
 from bisector.core.errors import UserError, nearest
 from bisector.core.output import RESULT, marked, result
 from bisector.core.records import Metric
-from bisector.measure import recognising
-from bisector.measure import speed_units as units
-from bisector.measure.extracting import check_pattern, extracted
-from bisector.measure.reading import (
+from bisector.projects.built_in import FIGURES, MEMORY, WALL, WORKLOADS
+from bisector.reading import recognising
+from bisector.reading import speed_units as units
+from bisector.reading.extracting import check_pattern, extracted
+from bisector.reading.reading import (
     Ambiguous,
     NoFigure,
     Reading,
     is_higher_better,
 )
-from bisector.measure.speed_lines import clean
-from bisector.projects.built_in import FIGURES, MEMORY, WALL, WORKLOADS
+from bisector.reading.speed_lines import clean
 
 __all__ = ["Ambiguous", "NoFigure", "Reading", "check_pattern", "read"]
 

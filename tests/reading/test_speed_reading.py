@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bisector.core.errors import UserError
-from bisector.measure.figures import Ambiguous, NoFigure, check_pattern, read
+from bisector.reading.figures import Ambiguous, NoFigure, check_pattern, read
 
 STAMP = "2017-05-17 10:01:02,345 INFO:root:"
 OLD_SPEEDOMETER = "".join(

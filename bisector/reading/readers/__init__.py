@@ -1,13 +1,13 @@
 """One small reader for each format that benchmark tools print. No I/O."""
 
-from bisector.measure.readers import (
+from bisector.reading.readers import (
     operator_tools,
     python_tools,
     shell_tools,
     systems_tools,
     tables,
 )
-from bisector.measure.readers.base import Benchmark, Reader
+from bisector.reading.readers.base import Benchmark, Reader
 
 __all__ = ["LAST_RESORT", "PARTIAL", "READERS", "Benchmark"]
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bisector.measure import speed_units as units
-from bisector.measure.readers.base import TIME, Benchmark, N, documents, from_json, timed
+from bisector.reading import speed_units as units
+from bisector.reading.readers.base import TIME, Benchmark, N, documents, from_json, timed
 
 _GOOGLE = re.compile(rf"^(\S.{{0,300}}?) +({TIME}) +(?:{TIME}) +\d+(?: .*)?$", re.M)
 _AGGREGATE = re.compile(r"_(mean|median|stddev|cv)$")

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from bisector.measure.figures import Ambiguous, NoFigure, read
+from bisector.reading.figures import Ambiguous, NoFigure, read
 
 US, MS = 1e-6, 1e-3
 PYTEST = """\

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bisector.core.errors import UserError
 from bisector.core.records import Metric
-from bisector.measure.speed_units import Kind
+from bisector.reading.speed_units import Kind
 
 NAMES = {"rate": "throughput", "time": "time", "size": "memory", "number": "value"}
 

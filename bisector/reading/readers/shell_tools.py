@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from bisector.measure import speed_units as units
-from bisector.measure.readers.base import TIME, Benchmark, from_json, numbered, timed
+from bisector.reading import speed_units as units
+from bisector.reading.readers.base import TIME, Benchmark, from_json, numbered, timed
 
 _HYPERFINE = re.compile(rf"^ +Time \((?:mean ± σ|abs ≡)\): +({TIME}).*", re.M)
 _CLOCK = r"[\d:]{1,9}[.,]?\d{0,9}"

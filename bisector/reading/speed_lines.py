@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from bisector.measure import labels
-from bisector.measure import speed_units as units
-from bisector.measure.speed_units import NUMBER, RATE_UNIT, TIME_UNIT, Unit
+from bisector.reading import labels
+from bisector.reading import speed_units as units
+from bisector.reading.speed_units import NUMBER, RATE_UNIT, TIME_UNIT, Unit
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|\(B)")
 # Not where the line only says that warm-up is over, or how much of it there was.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from bisector.core.errors import UserError
 from bisector.core.records import Metric
-from bisector.measure import speed_units as units
-from bisector.measure.reading import (
+from bisector.reading import speed_units as units
+from bisector.reading.reading import (
     NAMES,
     NoFigure,
     Reading,
@@ -16,7 +16,7 @@ from bisector.measure.reading import (
     quoted,
     steady,
 )
-from bisector.measure.speed_lines import WARM_UP, duration
+from bisector.reading.speed_lines import WARM_UP, duration
 
 _UNIT_AFTER = re.compile(rf"\s?({units.RATE_UNIT}|{units.TIME_UNIT})", re.I)
 _WORD_AFTER = re.compile(r" ?((?:[^\W\d_]|%)[\w/]{0,15})(?![\w=:])")

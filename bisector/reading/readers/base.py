@@ -9,9 +9,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from bisector.measure import speed_units as units
-from bisector.measure.speed_lines import duration
-from bisector.measure.speed_units import Unit
+from bisector.reading import speed_units as units
+from bisector.reading.speed_lines import duration
+from bisector.reading.speed_units import Unit
 
 N = r"\d[\d,]{0,20}(?:\.\d{0,20})?(?:e[-+]?\d{1,3})?"
 T = r"(?:[pnuµμm]?s(?:ec)?)"

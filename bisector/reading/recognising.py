@@ -10,11 +10,11 @@ from typing import Any
 
 from bisector.core.errors import UserError, nearest
 from bisector.core.records import Metric
-from bisector.measure import labels
-from bisector.measure import speed_units as units
-from bisector.measure.readers import LAST_RESORT, PARTIAL, READERS, Benchmark
-from bisector.measure.readers.base import numbered
-from bisector.measure.reading import (
+from bisector.reading import labels
+from bisector.reading import speed_units as units
+from bisector.reading.readers import LAST_RESORT, PARTIAL, READERS, Benchmark
+from bisector.reading.readers.base import numbered
+from bisector.reading.reading import (
     NAMES,
     Ambiguous,
     NoFigure,
@@ -24,8 +24,8 @@ from bisector.measure.reading import (
     quoted,
     steady,
 )
-from bisector.measure.speed_lines import Printed, scan
-from bisector.measure.tidying import tidied
+from bisector.reading.speed_lines import Printed, scan
+from bisector.reading.tidying import tidied
 
 _LINES = "lines"  # in place of a reader's name
 _LISTED = 8

@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bisector.measure import labels
-from bisector.measure import speed_units as units
-from bisector.measure.readers.base import Benchmark, numbered
-from bisector.measure.speed_lines import WARM_UP
-from bisector.measure.speed_units import NUMBER, RATE_UNIT, TIME_UNIT, Unit
+from bisector.reading import labels
+from bisector.reading import speed_units as units
+from bisector.reading.readers.base import Benchmark, numbered
+from bisector.reading.speed_lines import WARM_UP
+from bisector.reading.speed_units import NUMBER, RATE_UNIT, TIME_UNIT, Unit
 
 _RULE = re.compile(r"[-=+|:\s\u2500-\u257f]+")
 _BARS = "|│┃"

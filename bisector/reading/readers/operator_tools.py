@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bisector.measure.readers.base import Benchmark, N, from_json, numbered, timed
+from bisector.reading.readers.base import Benchmark, N, from_json, numbered, timed
 
 _OPPERF = re.compile(rf"""['"](avg|p50)_time_(\w+)['"]: (?:np\.float\d+\()?({N})""")
 _SECTION = re.compile(r"^(\w[\w ]*)\n=+\nName +Total Count +Time \(ms\).*\n-.*\n((?:.+\n?)*)", re.M)

@@ -16,9 +16,9 @@ from bisector.builds import conda
 from bisector.core.context import Context
 from bisector.core.errors import Failure, UserError
 from bisector.core.output import capture, first_error, result
-from bisector.measure.symbols import Symbols
 from bisector.runners.base import Finished, Job
 from bisector.runners.family import Family
+from bisector.watch.symbols import Symbols
 
 _PER_SECOND = 997  # a prime, so as not to keep step with any timer
 _RECORD = ("record", "--event=cpu-clock:u", f"--freq={_PER_SECOND}", "--clockid=monotonic", "-N")

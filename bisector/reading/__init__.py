@@ -1,0 +1,1 @@
+"""Figures from the text that a run printed. No I/O."""
