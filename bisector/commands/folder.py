@@ -14,15 +14,17 @@ from bisector.commands import identity as identities
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
 from bisector.core import machine
-from bisector.core.cache import digest
+from bisector.core.cache import digest, write_atomically
 from bisector.core.context import Context
 from bisector.core.errors import Cancelled, Failure, UserError
-from bisector.core.events import Built, Pairing, Run, SetUp, Started, Stopped
+from bisector.core.events import Built, Event, Pairing, Run, SetUp, Started, Stopped
 from bisector.core.journal import Journal
 from bisector.narrow.task import Task
 from bisector.report import assemble, bisect_log
 from bisector.report.shape import Report
 from bisector.report.write import write_reports
+
+_publishing = threading.Lock()
 
 
 def output_folder(plan: Plan) -> Path:
@@ -45,12 +47,23 @@ def output_folder(plan: Plan) -> Path:
 
 
 def rewrite(out: Path) -> Report:
-    """Every report is a function of the journal."""
-    events = assemble.Outline(journals.read_started(out))
-    report = assemble.assemble(events, command_lines.resume(out))
+    """The reports of a folder that no search of ours has open."""
+    return _write(journals.read_started(out), out)
+
+
+def publish(journal: Journal) -> Report:
+    """The reports of what is known so far. Safe at any time, and from any thread."""
+    with _publishing:
+        return _write(list(journal.all), journal.out)
+
+
+def _write(events: list[Event], out: Path) -> Report:
+    """Every report is a function of the journal, and replaces the last one in one step."""
+    outline = assemble.Outline(events)
+    report = assemble.assemble(outline, command_lines.resume(out))
     write_reports(report, out)
-    if text := bisect_log.render(events):
-        (out / "bisect.log").write_text(text)
+    if text := bisect_log.render(outline):
+        write_atomically(out / "bisect.log", text)
     return report
 
 
@@ -73,9 +86,9 @@ def run(plan: Plan, out: Path) -> Report:
                 journal.add(
                     Stopped("It was interrupted." if stopped else str(error).partition("\n")[0])
                 )
-                rewrite(out)
+                publish(journal)
             raise
-        return rewrite(out)
+        return publish(journal)
 
 
 def _begin(plan: Plan, journal: Journal) -> None:
