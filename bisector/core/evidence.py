@@ -18,6 +18,11 @@ TITLES = {
     "operators": "Time by operator",
     "functions": "Time by Python function",
     "native": "Time by C and C++ function",
+    "kernels": "Time by GPU kernel",
+    "imports": "Time by import",
+    "allocations": "What holds the memory",
+    "scaling": "How it scales",
+    "reproducer": "A small reproducer",
     "lines": "The lines to blame",
     "suspects": "Why some commits were tried first",
     "benchmarks": "The other benchmarks",
@@ -36,7 +41,38 @@ class Row(TypedDict):
     after: float | str | None
 
 
-class Evidence(TypedDict):
+class Frame(TypedDict):
+    """A function on one path of calls, with its seconds on each side."""
+
+    name: str
+    depth: int  # a frame is called by the last one before it that is less deep
+    before: float
+    after: float
+
+
+class Growth(TypedDict):
+    """What a job costs at several sizes."""
+
+    size: str  # the name of what was varied
+    points: list[list[float]]  # a size, with the cost before and after
+
+
+class Powers(TypedDict):
+    """Of the size, with which the cost grows on each side. None where the runs can't tell."""
+
+    before: float | None
+    after: float | None
+
+
+class _Shown(TypedDict, total=False):
+    """What some steps have to show besides their rows."""
+
+    flame: list[Frame]
+    growth: Growth
+    code: str  # ready to paste
+
+
+class Evidence(_Shown):
     """One finding that helps to explain a verdict."""
 
     step: str  # a key of TITLES
@@ -53,6 +89,8 @@ class CulpritFacts(TypedDict, total=False):
     submodule: Submodule | None
     revert: Revert
     lines: Lines | None
+    scaling: Powers | None
+    reproducer: str | None  # a file in the output folder
     hints: list[str]  # candidates that touch what the profile points at; not a finding
 
 
