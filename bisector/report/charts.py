@@ -17,7 +17,7 @@ from bisector.report.text import clip
 NARROW, WIDE = 250, 620  # the least width of a plot on a phone, and beyond the style's breakpoint
 PLOT_HEIGHT, LANE_HEIGHT, LANES = 220, 18, 4
 LETTER_WIDTH, NAME_PITCH, NAME_LETTERS = 7.2, 17, 12
-PROFILES = ("phases", "operators", "functions", "native")
+PROFILES = ("phases", "operators", "functions", "native", "kernels", "imports", "allocations")
 PROFILE_ROWS = 8
 
 

@@ -2,7 +2,7 @@
 
 from markupsafe import Markup, escape
 
-from bisector.report import charts, redact, series
+from bisector.report import charts, plots, redact, series
 from bisector.report.phrase import Phrase
 from bisector.report.shape import Report
 from bisector.report.templating import environment
@@ -20,6 +20,7 @@ def render(report: Report) -> str:
     report = redact.for_sharing(report)
     env = environment(report, autoescape=True)
     env.filters.update(inline=_inline, clip=clip, pc=lambda place: f"{place:.2f}%")
+    env.globals["plots"] = plots
     return env.get_template("report.html.j2").render(charts=charts, lines=series.charted(report))
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta
 
-from bisector.core.evidence import Evidence
+from bisector.core.evidence import Evidence, Powers
 from bisector.core.records import (
     Advice,
     Cause,
@@ -63,6 +63,8 @@ class _LaterInCulprit(TypedDict, total=False):
     diffstat: str | None
     merged_by: str | None  # the merge that brought it to the line that was searched
     undone: Undone | None
+    scaling: Powers | None
+    reproducer: str | None  # a script in the output folder that shows the change
 
 
 class ReportedCulprit(ReportedChange, _LaterInCulprit):
