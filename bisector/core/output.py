@@ -3,19 +3,23 @@
 import json
 import re
 import subprocess
-from collections.abc import Sequence
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bisector.core.errors import UserError
+from bisector.core.errors import MachineFault, UserError
 
 RESULT = "MXBISECT_RESULT"
 UNSUPPORTED = "MXBISECT_UNSUPPORTED"
 BAD_INPUT = "MXBISECT_BAD_INPUT"
+STATUS = "MXBISECT_STATUS"  # of a part of a command that failed, though the whole did not
 
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 1 << 20
 OUTPUT_LIMIT = 4 << 30  # of one process; more is taken for a loop that will never end
+_BLOCK_BYTES = 8 << 20
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _COMPILER = re.compile(r"\berror\b ?[:#]|undefined reference|cannot find -l|CMake Error")
@@ -40,12 +44,15 @@ _FAULTS = {
 
 
 class Capture:
-    """Keeps the start and the end of a stream of any length."""
+    """A stream of any length: its start and its end in memory, and all of it in a nameless file."""
 
     def __init__(self) -> None:
         self._head = bytearray()
         self._tail = bytearray()
         self._length = 0
+        self._whole = tempfile.SpooledTemporaryFile(HEAD_BYTES)  # noqa: SIM115
+        self._lost: OSError | None = None
+        weakref.finalize(self, self._whole.close)
 
     def add(self, chunk: bytes) -> None:
         self._length += len(chunk)
@@ -53,6 +60,21 @@ class Capture:
         self._head += chunk[:room]
         self._tail += chunk[room:]
         del self._tail[:-TAIL_BYTES]
+        try:
+            self._whole.write(chunk)
+        except OSError as error:
+            self._lost = error
+
+    def blocks(self) -> Iterator[bytes]:
+        """All of it, in pieces that end where lines do, unless a line is longer than a piece."""
+        if self._lost:
+            raise MachineFault(
+                f"A run's output can't be kept in {tempfile.gettempdir()}: {self._lost.strerror}. "
+                "Make room there, or set TMPDIR."
+            )
+        self._whole.seek(0)
+        while block := self._whole.read(_BLOCK_BYTES):
+            yield block + self._whole.readline(_BLOCK_BYTES)
 
     def latest(self) -> str:
         """The last few lines so far."""
@@ -90,7 +112,7 @@ def machine_fault(output: str) -> str | None:
 
 
 def marked(output: str, marker: str) -> str | None:
-    """The rest of the last line with this marker (RESULT, UNSUPPORTED or BAD_INPUT)."""
+    """The rest of the last line with this marker, such as RESULT."""
     _, found, rest = output.rpartition(marker + " ")
     return rest.partition("\n")[0].strip() if found else None
 

@@ -1,0 +1,17 @@
+"""What a run did, apart from how fast it did it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+FaultKind = Literal["traceback", "signal", "status", "error"]
+
+
+class Work(Struct, omit_defaults=True):
+    """As its output shows it. The names of its benchmarks are those of the run's figures."""
+
+    # By kind: the exception, the signal, the exit status of a part of the command, or the line.
+    faults: dict[FaultKind, str] = {}
+    repeats: dict[str, int] = {}  # by figure: how often it was printed, if more than once
+    # Counts and checksums, by the words of their line, in which # stands for the value.
+    counts: dict[str, list[str]] = {}
