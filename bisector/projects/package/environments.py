@@ -40,6 +40,10 @@ class Setting:
     held: Pins  # each candidate gets these versions of what it needs, if it accepts them
     others: list[str]  # requirements besides the package
 
+    def around(self, package: str, pins: Pins) -> "Setting":
+        """For one package, with all the rest of an environment as it is."""
+        return Setting(self.python, pins, [line for name, line in pins.items() if name != package])
+
     def install(self, env: Path) -> Install:
         prefix = self.python.prefix
         prepend = {"PATH": [env / "bin"], "LD_LIBRARY_PATH": [prefix / "runtime"] if prefix else []}
