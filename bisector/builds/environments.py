@@ -19,6 +19,7 @@ from bisector.core.errors import MachineFault, UserError
 from bisector.core.output import capture, machine_fault
 
 Pins = Mapping[str, str]  # by a package's plain name, the line that installs exactly one version
+PYTHON = "python"  # the interpreter, as one more pin
 _OFFLINE = re.compile(r"Request failed after|error sending request|Failed to fetch")
 
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from packaging.version import Version
 
+from bisector.builds import index
 from bisector.builds.toolchain import Toolchain
 from bisector.candidates import wheels
 from bisector.candidates.source import Candidate, Source, bridge
@@ -66,3 +67,10 @@ class Releases(Source):
             elif request.builds == "wheels":
                 raise UserError(f"--skip {name} isn't among the releases in this range.")
         return frozenset(revs)
+
+
+def line_of(context: Context, name: str, first: Version, last: Version) -> list[Version]:
+    """A package's releases from the one to the other, which may be the older."""
+    listed = sorted({one.version for one in index.uploads(name) if not one.is_yanked})
+    line = wheels.between(min(first, last), max(first, last), listed)
+    return line if first < last else line[::-1]
