@@ -1,11 +1,12 @@
 """The interface through which runs are made."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from bisector.candidates.source import Candidate, Source
 from bisector.core.events import Run
+from bisector.runners.base import Finished, Job
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,14 @@ class Trace:
     borrowed: dict[str, str] = field(default_factory=dict)  # own path to the one used
 
 
+@dataclass(frozen=True)
+class Probed:
+    """How a run for evidence ended. `figures` has the judged one first; none if it gave none."""
+
+    done: Finished
+    figures: dict[str, float]
+
+
 class Measurer(Protocol):
     """A candidate's own fault comes back as a skipped Run, and the machine's as an exception."""
 
@@ -54,6 +63,11 @@ class Measurer(Protocol):
         self, source: Source, candidate: Candidate, variant: Variant
     ) -> tuple[dict[str, float], int | None]:
         """Processor seconds by native function, and the steps that they cover if it has any."""
+
+    def probe(
+        self, source: Source, candidate: Candidate, variant: Variant, alter: Callable[[Job], Job]
+    ) -> Probed:
+        """One whole run for evidence, of the workload's job as `alter` changes it. Never judged."""
 
     def trace(self, source: Source, candidate: Candidate, variant: Variant) -> Trace:
         """One attempt at a run for a check. It isn't journalled, and may well fail."""

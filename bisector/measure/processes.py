@@ -3,7 +3,7 @@
 import os
 import random
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from bisector.core.journal import Journal
 from bisector.core.output import first_error
 from bisector.measure import borrowing, prepare, queueing
 from bisector.measure.attempts import Attempts
-from bisector.measure.measurer import Arm, Trace, Variant
+from bisector.measure.measurer import Arm, Probed, Trace, Variant
 from bisector.measure.pairs import Pairs
 from bisector.measure.turns import Side, Unpaired
 from bisector.measure.workload import Workload
@@ -124,6 +124,17 @@ class ProcessMeasurer:
             return sampling.sample(
                 perf, job, lambda job: self._attempts.execute(runner, job).done, self._scratch
             )
+
+    def probe(
+        self, source: Source, candidate: Candidate, variant: Variant, alter: Callable[[Job], Job]
+    ) -> Probed:
+        install = self._working(source, candidate)
+        with source.placed(install):
+            job = alter(self._workload_job(source.runner, install, variant))
+            seen = self._attempts.execute(source.runner, job)
+        reading = self._attempts.reading(seen)
+        figures = {name: reading.figures[name] for name in reading.metrics} if reading else {}
+        return Probed(seen.done, figures)
 
     def _working(self, source: Source, candidate: Candidate) -> Install:
         install = self._ready(source, candidate)
