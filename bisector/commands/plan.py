@@ -25,12 +25,11 @@ from bisector.history.repository import Origin, checkout_root
 from bisector.measure import workload as workloads
 from bisector.measure.processes import ProcessMeasurer
 from bisector.measure.workload import Workload
-from bisector.narrow.task import Task
+from bisector.narrow.task import EndFails, Task
 from bisector.projects.base import Project
 from bisector.projects.built_in import WORKLOADS
 from bisector.projects.git import GitProject
 from bisector.projects.mxnet.project import Mxnet
-from bisector.projects.package.environments import Setting
 from bisector.projects.package.project import EnvironmentsProject, PackageProject
 
 DEFAULT_PROJECT = Mxnet
@@ -65,12 +64,19 @@ class Plan:
 
     def carried_out(self, work: "Callable[[Plan, Task], T]", task: Task) -> T:
         """The work's result, after beginning again as often as a source asks for that."""
+        plan, failures = self, []
         while True:
-            task.describe(self.source)
+            task.describe(plan.source)
             try:
-                return work(self, task)
+                return work(plan, task)
             except StartOver as reason:
                 task.journal.note(str(reason))
+            except EndFails as failure:
+                failures.append(failure)
+                if not (other := plan.project.fall_back(failure.rev, failure.reason)):
+                    raise failures[0] from None
+                task.journal.note(failure.cause)
+                plan = replace(plan, source=other)
 
     def project_of(self, package: str, pins: Pins) -> Project:
         """That of a package which has turned out to matter, beside these others."""
@@ -82,8 +88,7 @@ class Plan:
         location = origin.location if context.request.good_env else ""
         setting = None
         if isinstance(self.project, PackageProject):
-            others = [line for name, line in pins.items() if name != package]
-            setting = Setting(self.project.setting.python, pins, others)
+            setting = self.project.setting.around(package, pins)
         return PackageProject(context, replace(origin, location=location), package, setting)
 
     def candidates(self) -> list[Candidate]:

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from bisector.candidates.commits import Commits
 from bisector.candidates.releases import Releases
-from bisector.candidates.source import Candidate
+from bisector.candidates.source import Candidate, Source
 from bisector.core.context import Context
 from bisector.core.errors import UserError
 from bisector.core.evidence import Evidence
@@ -78,6 +78,10 @@ class Project(ABC):
 
     def releases(self, names: list[str], notes: list[str]) -> Releases | None:
         """The ready-made builds that these names stand for; None if commits must be built."""
+        return None
+
+    def fall_back(self, rev: str, reason: str) -> Source | None:
+        """After this end failed: the same candidates made in another way, if one is left."""
         return None
 
     def commit_of(self, rev: str) -> str:
