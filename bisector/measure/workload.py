@@ -13,6 +13,7 @@ from bisector.core.inputs import NamedFiles, words
 from bisector.core.request import Request
 from bisector.measure import scripts
 from bisector.measure.measurer import Variant
+from bisector.measure.shell import shell_argv
 from bisector.projects.built_in import MEMORY, WALL, WORKLOADS, BuiltIn
 from bisector.reading import figures
 from bisector.runners.base import Job
@@ -112,7 +113,7 @@ class Command(Workload):
         self.needs_compiler = not _COMPILERS.isdisjoint(spoken)
 
     def argv(self, install: Install, variant: Variant, gpu: bool, scratch: Path) -> list[str]:
-        return ["sh", "-c", self.title]
+        return shell_argv(self.title)
 
     def _folder(self, install: Install, work: Path) -> Path:
         return install.tree or Path(self.request.cwd)

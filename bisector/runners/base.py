@@ -56,6 +56,7 @@ class Finished:
     output: str  # standard output and error, capped
     seconds: float
     timed_out: bool = False
+    whole: Capture | None = None  # the output uncapped, for reading figures
 
     @property
     def ok(self) -> bool:

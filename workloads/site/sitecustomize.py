@@ -128,6 +128,7 @@ if "_mxbisect_site" not in sys.modules:
     try:
         _load_the_hidden_one()
     finally:
+        __import__("_mxbisect_workers").start()
         if os.environ.get("MXBISECT_TREE") and sys.version_info[0] > 2:
             _about = [os.environ.get("MXBISECT_" + n) for n in ("TREE", "WORKING_COPY", "BORROWED")]
             sys.meta_path.insert(0, __import__("_mxbisect_imports").Redirector(*_about))
