@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from bisector.candidates.source import Candidate, Source
 from bisector.core.events import Run
-from bisector.runners.base import Finished, Job
+from bisector.runners.base import Execute, Finished, Job
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,14 @@ class Measurer(Protocol):
         """Processor seconds by native function, and the steps that they cover if it has any."""
 
     def probe(
-        self, source: Source, candidate: Candidate, variant: Variant, alter: Callable[[Job], Job]
+        self,
+        source: Source,
+        candidate: Candidate,
+        variant: Variant,
+        around: Callable[[Job, Execute], object],
     ) -> Probed:
-        """One whole run for evidence, of the workload's job as `alter` changes it. Never judged."""
+        """One whole run for evidence, never judged. `around` executes the workload's job as it sees
+        fit, while the build is in place. The first job that it executes is the run."""
 
     def trace(self, source: Source, candidate: Candidate, variant: Variant) -> Trace:
         """One attempt at a run for a check. It isn't journalled, and may well fail."""

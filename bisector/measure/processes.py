@@ -20,13 +20,13 @@ from bisector.core.inputs import NamedFiles
 from bisector.core.journal import Journal
 from bisector.core.output import first_error
 from bisector.measure import borrowing, prepare, queueing
-from bisector.measure.attempts import Attempts
+from bisector.measure.attempts import Attempts, Seen
 from bisector.measure.measurer import Arm, Probed, Trace, Variant
 from bisector.measure.pairs import Pairs
 from bisector.measure.turns import Side, Unpaired
 from bisector.measure.workload import Workload
 from bisector.projects.base import Project
-from bisector.runners.base import Job, Runner
+from bisector.runners.base import Execute, Finished, Job, Runner
 from bisector.runners.local import LocalRunner
 from bisector.watch import sampling
 
@@ -126,15 +126,23 @@ class ProcessMeasurer:
             )
 
     def probe(
-        self, source: Source, candidate: Candidate, variant: Variant, alter: Callable[[Job], Job]
+        self,
+        source: Source,
+        candidate: Candidate,
+        variant: Variant,
+        around: Callable[[Job, Execute], object],
     ) -> Probed:
-        install = self._working(source, candidate)
+        install, made = self._working(source, candidate), list[Seen]()
+
+        def execute(job: Job) -> Finished:
+            made.append(self._attempts.execute(source.runner, job))
+            return made[-1].done
+
         with source.placed(install):
-            job = alter(self._workload_job(source.runner, install, variant))
-            seen = self._attempts.execute(source.runner, job)
-        reading = self._attempts.reading(seen)
+            around(self._workload_job(source.runner, install, variant), execute)
+        reading = self._attempts.reading(made[0])
         figures = {name: reading.figures[name] for name in reading.metrics} if reading else {}
-        return Probed(seen.done, figures)
+        return Probed(made[0].done, figures)
 
     def _working(self, source: Source, candidate: Candidate) -> Install:
         install = self._ready(source, candidate)

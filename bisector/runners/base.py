@@ -63,6 +63,9 @@ class Finished:
         return self.status == 0 and not self.timed_out
 
 
+Execute = Callable[[Job], Finished]
+
+
 class Runner(Protocol):
     """Runs jobs, one process tree each."""
 
