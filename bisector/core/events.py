@@ -19,6 +19,7 @@ from bisector.core.records import (
     Verdict,
 )
 from bisector.core.request import Request
+from bisector.core.work import Work
 
 
 class Event(Struct, tag_field="event", kw_only=True):
@@ -145,6 +146,7 @@ class Run(Event, tag="run"):
     gpu: GpuRun | None = None
     quantum: float = 0.0  # what the last printed digit of `value` is worth; 0 if unknown
     memory: list[tuple[float, float]] = []  # seconds and MiB, where memory is judged
+    work: Work | None = None  # if it was measured, and the workload is the user's
     pair: str = ""  # the same for two runs that took turns
     stage: str = ""  # these three are set by whoever asked for it
     position: int = 0
