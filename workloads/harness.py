@@ -11,6 +11,7 @@ import shutil
 import sys
 import tempfile
 
+import agreement
 import numpy as np
 from specs import SPECS
 
@@ -59,6 +60,7 @@ class Trial(object):
         self.on_gpu = options.device == "gpu"  # type: bool
         self.ctx = mx.gpu(0) if self.on_gpu else mx.cpu()
         self.real = options.data == "real"  # type: bool
+        self.checking = bool(options.outputs)  # its outputs are compared with another device's
         self.data_path = options.data_path  # type: str | None
         self.scratch = options.scratch  # type: str
         self.rng = np.random.RandomState(SEED)
@@ -112,17 +114,24 @@ def main(name, build):
     parser.add_argument("--data-path")
     parser.add_argument("--scratch")
     parser.add_argument("--param", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--check", action="store_true", help="compare outputs with the CPU's")
+    parser.add_argument("--outputs", metavar="FILE", help="save two steps' outputs; time nothing")
+    parser.add_argument("--step-seed", type=int, default=SEED, help="for --outputs")
     options = parser.parse_args()
     temporary = None if options.scratch else tempfile.mkdtemp(prefix="mxbisect-")
     options.scratch = options.scratch or temporary
     if not os.path.isdir(options.scratch):
         os.makedirs(options.scratch)
     try:
-        figures, steady = _measure(options, _params(name, options), build)
-        say(
-            "MXBISECT_RESULT "
-            + json.dumps({"workload": name, "figures": figures, "steady": steady})
-        )
+        params = _params(name, options)
+        if options.check:
+            say("MXBISECT_RESULT " + json.dumps(agreement.check(name, options)))
+        elif options.outputs:
+            _save_outputs(options, params, build)
+        else:
+            figures, steady = _measure(options, params, build)
+            result = {"workload": name, "figures": figures, "steady": steady}
+            say("MXBISECT_RESULT " + json.dumps(result))
     except BadInput as error:
         say("MXBISECT_BAD_INPUT %s" % error)
         sys.exit(2)
@@ -177,10 +186,7 @@ def _measure(options, params, build):
         if run.on_gpu:
             with run.accepting("the GPU"):
                 mx.nd.zeros((1,), run.ctx).asnumpy()
-        random.seed(SEED)
-        np.random.seed(SEED)
-        mx.random.seed(SEED)
-        job = build(run)
+        job = _seeded(run, build)
         mx.nd.waitall()
         figures["init"] = clock() - start - run.untimed_seconds
         figures.update(_steps(run, job))
@@ -189,6 +195,37 @@ def _measure(options, params, build):
             cleanup()
     figures["peak_memory"] = _peak_mebibytes()
     return figures, run.steady
+
+
+def _seeded(run, build):
+    # type: (Trial, Callable[[Trial], Timed]) -> Timed
+    random.seed(SEED)
+    np.random.seed(SEED)
+    run.mx.random.seed(SEED)
+    return build(run)
+
+
+def _save_outputs(options, params, build):
+    # type: (argparse.Namespace, dict[str, Any], Callable[[Trial], Timed]) -> None
+    """Of two steps, since in training the second shows what the backward pass has done."""
+    import mxnet as mx
+
+    run = Trial(options, params, mx)
+    try:
+        job, samples = _seeded(run, build), []
+        batch = job.fetch() if job.fetch else None
+        mx.random.seed(options.step_seed)
+        for step in job.first, job.step:
+            samples += [agreement.sample(_values(output)) for output in step(batch)]
+        np.savez(options.outputs, *samples)
+    finally:
+        for cleanup in run.cleanups:
+            cleanup()
+
+
+def _values(output):
+    # type: (Any) -> Any
+    return output.asnumpy() if hasattr(output, "asnumpy") else output
 
 
 def _steps(run, job):
@@ -237,7 +274,7 @@ def _steps(run, job):
 def _check_finite(outputs):
     # type: (list[Any]) -> None
     for output in outputs:
-        if not np.isfinite(output.asnumpy() if hasattr(output, "asnumpy") else output).all():
+        if not np.isfinite(_values(output)).all():
             sys.exit("error: the outputs are not finite (NaN or infinity).")
 
 

@@ -1,5 +1,6 @@
 """Train Inception-ResNet-v2 with Module, on a constant batch or on decoded images."""
 
+import executors
 import harness
 import loaders
 
@@ -11,8 +12,8 @@ SIDE = 299
 CLASSES = 128
 
 
-def network(sym, depth):
-    # type: (Any, tuple[int, ...]) -> Any
+def network(sym, depth, dropout=True):
+    # type: (Any, tuple[int, ...], bool) -> Any
     def conv(width, kernel=1, stride=1, pad=0, relu=True):
         # type: (int, Any, int, Any, bool) -> Any
         kernel, pad = (n if isinstance(n, tuple) else (n, n) for n in (kernel, pad))
@@ -78,16 +79,24 @@ def network(sym, depth):
     layers += [to_1088] + [residual(b, 1088, 0.1)] * depth[1]
     layers += [to_2080] + [residual(c, 2080, 0.2)] * depth[2] + [residual(c, 2080, 1.0, False)]
     x = chain(sym.Variable("data"), layers + [conv(1536), pool("avg", 8, 1)])
-    x = sym.Dropout(data=sym.Flatten(data=x), p=0.5)
+    x = sym.Flatten(data=x)
+    if dropout:
+        x = sym.Dropout(data=x, p=0.5)
     return sym.SoftmaxOutput(data=sym.FullyConnected(data=x, num_hidden=CLASSES), name="softmax")
 
 
 def build(run):
     # type: (harness.Trial) -> harness.Timed
     mx, size, store = run.mx, run.params["batch_size"], run.params["kvstore"]
-    module = run.need("mod.Module")(network(mx.sym, run.params["depth"]), context=run.ctx)
+    symbol = network(mx.sym, run.params["depth"], dropout=not run.checking)
+    module = run.need("mod.Module")(symbol, context=run.ctx)
     module.bind([("data", (size, 3, SIDE, SIDE))], [("softmax_label", (size,))])
     module.init_params(initializer=mx.init.Xavier())
+    if run.checking:  # MXNet's random numbers differ by device
+        arguments, states = module.get_params()
+        for name in sorted(name for name in arguments if name.endswith("weight")):
+            arguments[name] = mx.nd.array(executors.weights(run, arguments[name].shape))
+        module.set_params(arguments, states)
     # Given only a name, Module makes no store for a single device.
     module.init_optimizer(
         kvstore=None if store == "none" else mx.kv.create(store),

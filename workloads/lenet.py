@@ -1,6 +1,7 @@
 """Train LeNet with Gluon through a DataLoader, reading loss and accuracy back at each step."""
 
 import digits
+import executors
 import harness
 import numpy as np
 
@@ -40,10 +41,16 @@ def build(run):
             loss = cross_entropy(scores, labels)
         loss.backward()
         trainer.step(run.params["batch_size"])
-        accuracy = np.mean(scores.asnumpy().argmax(axis=1) == labels.asnumpy().ravel())
-        return [loss.asnumpy().mean(), accuracy]
+        values = scores.asnumpy()
+        accuracy = np.mean(values.argmax(axis=1) == labels.asnumpy().ravel())
+        return [loss.asnumpy().mean(), values if run.checking else accuracy]
 
-    return digits.job(run, step, per_sample=True)
+    job = digits.job(run, step, per_sample=True)
+    if run.checking:  # MXNet's random numbers differ by device
+        net(job.fetch()[0].as_in_context(run.ctx))  # which gives the weights their shapes
+        for _, weight in sorted(net.collect_params().items()):
+            weight.data()[:] = executors.weights(run, weight.shape)
+    return job
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ class Spec(object):
         self.params = OrderedDict(params + [("seconds", least), ("steps", steps)])
         if more.get("on_host"):
             least.gpu = steps.gpu = None
+        else:
+            self.params["check"] = Param(p.switch, "yes", "compare a GPU's outputs with the CPU's")
 
     def resolve(self, given, device):
         # type: (dict[str, str], str) -> dict[str, Any]

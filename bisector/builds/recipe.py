@@ -33,6 +33,7 @@ class Recipe:
     python: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     installs: bool = False  # into a Python environment, which is `env` beside the tree
+    toolkit: tuple[str, ...] = ()  # CUDA's packages, which are large, and so kept apart
 
     @property
     def online(self) -> bool:

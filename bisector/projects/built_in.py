@@ -42,6 +42,9 @@ class BuiltIn:
     def needs_opencv(self, params: dict[str, str]) -> bool:
         return self.check(params).get("loader") == "record"
 
+    def checks_the_gpu(self, params: dict[str, str]) -> bool:
+        return bool(self.check(params).get("check"))
+
     def paths(self, params: dict[str, str], data_path: Path | str | None) -> list[Path]:
         """The files and folders that a run reads, none inside another. Checks `data_path` too."""
         values = self.check(params)
