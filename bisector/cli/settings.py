@@ -12,6 +12,7 @@ from bisector.core.files import read_text, read_toml
 from bisector.core.option import Option
 from bisector.core.request import OPTIONS, Request
 from bisector.history.repository import checkout_root, is_url
+from bisector.projects.built_in import WORKLOADS
 
 NAME = "mxbisect.toml"
 
@@ -48,6 +49,11 @@ def request_from(parsed: argparse.Namespace) -> Request:
     request = replace(Request(**merged), config=str(file) if file else None, cwd=str(Path.cwd()))
     if request.python:
         request.toolchain["python"], request.python = request.python, None
+    if request.scale:  # every run is made at the usual size
+        name, size = request.scale
+        settings = request.param if request.workload in WORKLOADS else request.env
+        if settings.setdefault(name, str(size)) != str(size):
+            raise UserError(f"--scale gives {name} as {size}, but --env or --param gives another.")
     if request.lower_is_better and request.higher_is_better:
         raise UserError("Give --lower-is-better or --higher-is-better, not both.")
     if request.command == "check" and not request.base:

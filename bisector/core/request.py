@@ -7,7 +7,10 @@ from bisector.core import values
 from bisector.core.option import Option, option
 from bisector.core.values import at_least, one_of
 
-EVIDENCE = ("submodule", "revert", "profile", "native", "lines", "features", "switches")
+EVIDENCE = (
+    "submodule", "revert", "profile", "native", "kernels", "imports", "allocations", "scaling",
+    "reproducer", "lines", "features", "switches",
+)  # fmt: skip
 SHORTCUTS = ("mix", "suspects", "lean")
 GROUPS = HISTORY, WHAT, JUDGE, BUILDS, WHERE = (
     "history", "what to measure", "how to judge", "builds", "where",
@@ -130,6 +133,10 @@ class Request:
                                  + ", ".join(EVIDENCE), values.some_of(*EVIDENCE), only=_SEARCH,
                                  default=list(EVIDENCE), write=values.listed, **_ADJUSTABLE)
 
+    scale: tuple[str, int] | None = option(JUDGE, "NAME=N", "the variable or parameter that sets "
+                                           "the job's size, and its usual value", values.scale,
+                                           write=lambda x: f"{x[0]}={x[1]}", only=_SEARCH,
+                                           **_RESOLVED)
     lines_time: float | None = option(JUDGE, "TIME", "for finding the costly lines; default: a "
                                       "quarter of the search's, or 2m", values.duration,
                                       only=_SEARCH, also=("resume",), **_LOCAL)

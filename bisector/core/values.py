@@ -85,6 +85,13 @@ def pair(text: str) -> tuple[str, str]:
     return key, value
 
 
+def scale(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"\s*([A-Za-z_]\w*)\s*=\s*([1-9]\d{0,14})\s*", text, re.A)
+    if not found:
+        raise ValueError("a name and a whole number above 0, such as N=3000")
+    return found[1], int(found[2])
+
+
 def some_of(*choices: str) -> Callable[[str], list[str]]:
     def read(text: str) -> list[str]:
         if text in ("all", "none"):
