@@ -128,6 +128,8 @@ def _settled(option: Option, value: Any, base: Path) -> Any:
     """Pairs become a table, and paths become absolute and are checked."""
     if option.many == "pairs":
         return dict(value)
+    if option.many == "lines":
+        return "\n".join(dict.fromkeys(filter(None, value)))
     if option.name == "repo" and not is_url(value):
         return os.path.normpath(base / Path(value).expanduser())
     if not option.path:

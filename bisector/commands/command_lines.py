@@ -24,6 +24,8 @@ def _spelled(option: Option, value: Any) -> list[str]:
         return [option.flag]
     if option.many == "pairs":
         value = [f"{key}={item}" for key, item in value.items()]
+    if option.many == "lines":
+        value = value.split("\n")
     words = []
     for text in map(option.write or str, value if option.many else [value]):
         words += [f"{option.flag}={text}"] if text.startswith("-") else [option.flag, text]

@@ -21,7 +21,7 @@ class Option:
     metavar: str  # empty for a switch
     help: str
     read: Callable[[str], Any] = str
-    many: Literal["", "list", "pairs"] = ""
+    many: Literal["", "list", "pairs", "lines"] = ""  # lines: of one text, as it was stored
     path: Literal["", "any", "file", "existing"] = ""
     only: tuple[str, ...] = MEASURING  # the commands that take it,
     also: tuple[str, ...] = ()  # and the others that do

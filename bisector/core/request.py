@@ -109,7 +109,8 @@ class Request:
     ignore_env: list[str] = option(WHAT, "NAME", "a variable of yours that changes neither builds "
                                    "nor speed", many="list", also=("resume",), **_LOCAL)
 
-    metric: str | None = option(JUDGE, "NAME", "the figure to judge; default: throughput")
+    metric: str | None = option(JUDGE, "NAME", "a figure to judge, or a glob; default: every "
+                                "benchmark that a run prints", many="lines")
     extract: str | None = option(JUDGE, "REGEX", "group 1 is the figure; default: recognise it")
     lower_is_better: bool = option(JUDGE, "", "the figure is a time or a size", default=False)
     higher_is_better: bool = option(JUDGE, "", "the figure is a rate or a score", default=False)
@@ -164,6 +165,11 @@ class Request:
     def names(self) -> list[str]:
         """The revisions as they were typed."""
         return self.revs or [name for name in (self.good, self.bad) if name]
+
+    @property
+    def metrics(self) -> list[str]:
+        """Each --metric that was given."""
+        return self.metric.split("\n") if self.metric else []
 
     @property
     def builds_its_own(self) -> bool:
