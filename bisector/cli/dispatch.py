@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +15,7 @@ from bisector.commands import check, command_lines, dry_run, folder, step
 from bisector.commands import plan as plans
 from bisector.core import journal
 from bisector.core.cache import Cache
-from bisector.core.errors import MachineFault, UserError
+from bisector.core.errors import Failure, MachineFault, UserError
 from bisector.core.events import Started
 from bisector.core.request import Request
 from bisector.report import terminal
@@ -58,6 +58,8 @@ def _job(request: Request) -> int:
         go_on = f"Nothing is lost. To carry on: {command_lines.resume(out)}"
         if not isinstance(error, KeyboardInterrupt):
             raise MachineFault(f"{error}\n{go_on}") from error
+        with suppress(Failure, OSError):
+            _show(folder.rewrite(out), out, request.json)
         print(f"Interrupted. What is known is in {out / 'report.md'}\n{go_on}", file=sys.stderr)
         raise
     _show(report, out, request.json)

@@ -78,7 +78,15 @@ def _code(plan: Plan) -> list[Path]:
 
 
 def _contents(files: Iterable[Path]) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+    return hashlib.sha256(b"".join(map(_content, files))).hexdigest()[:12]
+
+
+def _content(path: Path) -> bytes:
+    """For the folder of a Python environment, the names and versions of its packages."""
+    if not path.is_dir():
+        return path.read_bytes()
+    packages = path.glob("lib/python*/site-packages/*-info")
+    return digest(sorted(package.name for package in packages)).encode()
 
 
 def _outline(path: Path) -> object:

@@ -6,7 +6,7 @@ import statistics
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, Union
 
@@ -122,6 +122,7 @@ class Journal(Events):
     def __init__(self, out: Path, progress: Progress) -> None:
         self.out = out
         self.work = out / "work"  # which every run sees, and may write in
+        self.listeners: list[Callable[[Event], None]] = []  # told of each event once it is kept
         self._progress = progress
         path = out / NAME
         try:
@@ -161,6 +162,8 @@ class Journal(Events):
                 self._file.seek(start)
                 raise MachineFault(f"Can't write to {self.out}: {error.strerror}.") from error
             self._keep(event)
+        for listener in self.listeners:
+            listener(event)
 
     def add_once(self, event: Event) -> bool:
         """False if the journal has this very event already."""

@@ -42,10 +42,11 @@ class Request:
                       default="", only=_RANGE, **_RESOLVED)
     base: str | None = option(HISTORY, "REV", "the branch that this one is to be merged into",
                               only=("check",), **_LOCAL)
-    good_env: str | None = option(HISTORY, "FILE", "or the packages with which it is fast, as "
-                                  "`pip freeze` lists them", path="file", only=_SEARCH, **_RESOLVED)
-    bad_env: str | None = option(HISTORY, "FILE", "and those with which it is slow", path="file",
-                                 only=_SEARCH, **_RESOLVED)
+    good_env: str | None = option(HISTORY, "PATH", "or the environment in which it is fast: a list "
+                                  "of packages, a lock file or its folder", path="existing",
+                                  only=_SEARCH, **_RESOLVED)
+    bad_env: str | None = option(HISTORY, "PATH", "and that in which it is slow",
+                                 path="existing", only=_SEARCH, **_RESOLVED)
     repo: str | None = option(HISTORY, "PATH|URL", "default: this checkout if it is MXNet, else "
                               "a cached clone", **_RESOLVED)
     skip: list[str] = option(HISTORY, "REV|A..B", "never build these", many="list", only=_SEARCH,
