@@ -13,5 +13,6 @@ class Work(Struct, omit_defaults=True):
     # By kind: the exception, the signal, the exit status of a part of the command, or the line.
     faults: dict[FaultKind, str] = {}
     repeats: dict[str, int] = {}  # by figure: how often it was printed, if more than once
-    # Counts and checksums, by the words of their line, in which # stands for the value.
+    # These two are by the words of their line, in which # stands for the value.
     counts: dict[str, list[str]] = {}
+    checksums: dict[str, list[str]] = {}

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.events import FirstReading
-from bisector.core.output import BAD_INPUT, UNSUPPORTED, first_error, machine_fault, marked
+from bisector.core.output import BAD_INPUT, STATUS, UNSUPPORTED, first_error, machine_fault, marked
 from bisector.core.request import Request
-from bisector.reading import figures
+from bisector.projects.built_in import WALL
+from bisector.reading import figures, sifting
 from bisector.reading.figures import NoFigure, Reading
 from bisector.runners.base import Finished
 
@@ -34,18 +35,20 @@ def reading_of(
         raise Crashed(problem)
     if done.status and machine_fault(done.output) == "disk":
         raise MachineFault(f"The disk is full: {first_error(done.output)}")
-    failure = f"{first_error(done.output)} (exit status {done.status})"
+    failure = f"{first_error(done.output)} (exit status {done.status})" if done.status else ""
     # Native libraries often crash while they shut down. Any other failure may spoil the result.
     if done.status and done.status not in _CRASHES:
         raise Crashed(failure)
+    # Later runs are read for the one figure that --metric has come to mean.
+    judged = chosen or (first.metrics[0].name if first and request.metric else None)
     try:
         reading = figures.read(
-            done.output,
+            _output(done, request),
             wall_seconds=done.seconds,
             extract=request.extract,
             lower_is_better=request.lower_is_better,
             higher_is_better=request.higher_is_better,
-            metric=request.metric or chosen,
+            metric=judged or request.metrics,
             form=form,
             memory=memory if not first or first.watched else {},
             several=may_choose,
@@ -56,4 +59,15 @@ def reading_of(
         raise Crashed(failure if done.status else str(error)) from error
     if done.status and (next(iter(reading.metrics)) in ("wall", *memory) or reading.lines < lines):
         raise Crashed(failure)
+    if reading.work and (status := marked(done.output, STATUS)):
+        reading.work.faults["status"] = status
+    if reading.work and done.status:  # as it shut down, with all its figures printed
+        reading.work.faults.pop("signal", None)
     return reading
+
+
+def _output(done: Finished, request: Request) -> str:
+    """All that may hold a figure, however long the output was."""
+    whole = None if request.metrics == [WALL.name] else done.whole
+    blocks = whole.blocks() if whole else [done.output.encode("utf-8", "replace")]
+    return sifting.sifted(blocks, request.extract).partition(f"\n{STATUS} ")[0]

@@ -8,21 +8,29 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bisector.candidates.source import Candidate, Source
-from bisector.core.events import Chosen, Explained, SetUp
+from bisector.core.events import Chosen, Explained, Run, SetUp
 from bisector.core.evidence import Row, evidence
 from bisector.core.journal import Journal
 from bisector.core.records import Change, Metric
 from bisector.measure.measurer import Variant
+from bisector.narrow.benchmark import listed
 from bisector.narrow.task import EndFails, Task
+from bisector.narrow.work_difference import Sides
+from bisector.projects.built_in import MEMORY, WALL, WORKLOADS
+from bisector.reading.labels import is_percentile
+from bisector.reading.reading import BARE, BARE_TIME
+from bisector.reading.speed_units import SIZE
 from bisector.report import figures
 from bisector.strategy import Costs, Observation, Search, Settings, ratio, shuffled
 
 STAGE = "benchmarks"
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 40
+_MOST_ROUNDS_FOR_A_UNIT = _MOST_ROUNDS_FOR_A_MINOR = 12
 _LISTED = 10
+PLAINLY = 0.1  # on a log scale
 
 
-class _Scores(NamedTuple):
+class Scores(NamedTuple):
     """One benchmark's figures on the two ends, round by round."""
 
     metric: Metric
@@ -43,65 +51,136 @@ def is_open(journal: Journal) -> bool:
 
 def choose(task: Task, source: Source, ends: Sequence[Candidate], variant: Variant) -> None:
     """Runs the ends until one benchmark has plainly changed, or none has."""
-    journal, request = task.journal, task.request
-    sought = -1 if request.find == "fix" else 1
-    for done in range(_MOST_ROUNDS):
-        for end in shuffled(2, done, 0):
-            if len(journal.runs(STAGE, end)) <= done:
+    journal, cleared = task.journal, set[str]()
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        for end in shuffled(2, rounds - 1, 0):
+            if len(journal.runs(STAGE, end)) < rounds:
                 if not (run := task.measurer.measure(source, ends[end], variant)).value:
                     raise EndFails(task, ends[end], replace(run, reason=run.reason or "timed out"))
                 task.record(STAGE, end, ends[end], run, "", quietly=True)
-        if done + 1 < _FEWEST_ROUNDS:
-            continue
-        scores = _scores(journal)
-        if request.command != "run":  # which looks for no direction, and clears nothing
-            journal.add(Chosen(max(scores, key=lambda one: abs(one.loss)).metric.name, []))
-            return
-        scores.sort(key=lambda one: -sought * one.loss)
-        unsettled = []
-        for one in scores:
-            if (verdict := _verdict(task, one, len(scores))) == "culprit":
-                journal.add(Chosen(one.metric.name, []))
-                return
-            if verdict != "no_regression":
-                unsettled.append(one.metric.name)
-            if len(unsettled) > _LISTED:
-                break
-        if not unsettled:
-            break
-    journal.add(Chosen((unsettled or [scores[0].metric.name])[0], unsettled[1:]))
+        is_bare = BARE_TIME in journal.metrics and BARE in _choices(journal)
+        chosen = _time_or_not(task, rounds) if is_bare else _benchmark(task, rounds, cleared)
+        if chosen:
+            return journal.add(chosen)
 
 
-def _scores(journal: Journal) -> list[_Scores]:
-    """Of those that both ends print in every round."""
-    first, sides = journal.reading(), [journal.runs(STAGE, end) for end in (0, 1)]
-    rounds = list(zip(*sides, strict=False))
-    return [
-        _Scores(metric, *([pair[end].figures[metric.name] for pair in rounds] for end in (0, 1)))
-        for metric in journal.metrics
-        if first and metric.name in first.choices
-        if all(run.figures.get(metric.name, 0) > 0 for pair in rounds for run in pair)
+def _choices(journal: Journal) -> dict[str, None]:
+    first = journal.reading()
+    return dict.fromkeys(first.choices if first else ())
+
+
+def _time_or_not(task: Task, rounds: int) -> Chosen | None:
+    """A number without a unit is a time if the whole process grows and shrinks with it."""
+    old, new = (task.journal.runs(STAGE, end) for end in (0, 1))
+    figure, process = (
+        Scores(BARE_TIME, *([of(run) for run in runs] for runs in (old, new)))
+        for of in (lambda run: run.figures[BARE], lambda run: run.seconds)
+    )
+    if abs(figure.loss) < task.request.min_change or rounds > _MOST_ROUNDS_FOR_A_UNIT:
+        return Chosen(BARE, [])
+    if rounds < _FEWEST_ROUNDS:
+        return None
+    if process.loss * math.copysign(1, figure.loss) < min(PLAINLY, abs(figure.loss) / 2):
+        return Chosen(BARE, [])
+    if math.prod(ratio(process.old, process.new, task.request.confidence).interval) <= 0:
+        return None
+    task.journal.note("The whole process grows and shrinks with that number, so it is a time.")
+    return Chosen(BARE_TIME.name, [])
+
+
+def _benchmark(task: Task, rounds: int, cleared: set[str]) -> Chosen | None:
+    """None while more rounds are needed. Those in `cleared` are looked at no more."""
+    request, choices = task.request, _choices(task.journal)
+    scores = sorted(_scores(task), key=lambda one: -_harm(task, one))
+    main = [one for one in scores if one.metric.name in choices]
+    if not main:  # the ends have none in common, as the search will say
+        return Chosen(next(iter(choices)), [])
+    # A tail, or a time beside a rate, is searched only where it alone is plainly worse.
+    minor = [
+        one
+        for one in scores
+        if one.metric.name not in choices and _harm(task, one) > PLAINLY > _harm(task, main[0])
     ]
+    if len(choices) == 1 and not minor:
+        return Chosen(main[0].metric.name, [])
+    if rounds < _FEWEST_ROUNDS:
+        return None
+    if request.command != "run":  # which looks for no direction, and clears nothing
+        return Chosen([*minor, *main][0].metric.name, [])
+    unsettled = []
+    for one in (one for one in [*main[:1], *minor[:_LISTED], *main[1:]] if one.metric.name not in cleared):
+        if (verdict := _verdict(task, one, len(scores))) == "culprit":
+            return Chosen(one.metric.name, [])
+        if verdict == "no_regression":
+            cleared.add(one.metric.name)
+        elif one.metric.name in choices or rounds < _MOST_ROUNDS_FOR_A_MINOR:
+            unsettled.append(one.metric.name)
+        if len(unsettled) > _LISTED:
+            break
+    if unsettled and rounds < _MOST_ROUNDS:
+        return None
+    return Chosen((unsettled or [main[0].metric.name])[0], unsettled[1:])
 
 
-def _verdict(task: Task, scores: _Scores, among: int) -> str:
+def _harm(task: Task, scores: Scores) -> float:
+    """Either way counts in a comparison, and for a number whose direction was guessed."""
+    if task.request.command != "run" or is_guessed(task.journal, scores.metric):
+        return abs(scores.loss)
+    return -scores.loss if task.request.find == "fix" else scores.loss
+
+
+def is_guessed(journal: Journal, metric: Metric) -> bool:
+    first = journal.reading()
+    return bool(first and first.guessed and not metric.unit and metric != BARE_TIME)
+
+
+def _scores(task: Task) -> list[Scores]:
+    """Of each figure that may be chosen, the rounds in which both ends have it."""
+    old, new = (task.journal.runs(STAGE, end) for end in (0, 1))
+    names = {*_choices(task.journal), *(one.name for one in minor_figures(task, old, new))}
+    every = (paired(metric, old, new) for metric in task.journal.metrics if metric.name in names)
+    return [one for one in every if one.old]
+
+
+def minor_figures(task: Task, old: Sequence[Run], new: Sequence[Run]) -> list[Metric]:
+    """Those that the workload prints beside its benchmarks, unless --metric says what counts."""
+    journal = task.journal
+    if task.request.metric or task.request.workload in WORKLOADS:
+        return []
+    main = {*_choices(journal), journal.metric.name, WALL.name, *MEMORY}
+    minor = [one for one in journal.metrics if one.name not in main and one.unit != SIZE.name]
+    if Sides(old, new).new_benchmarks:  # which add to any total
+        return [one for one in minor if is_percentile(one.name)]
+    return [one for one in minor if one.unit or is_percentile(one.name)]
+
+
+def paired(metric: Metric, old: Sequence[Run], new: Sequence[Run]) -> Scores:
+    both = [[run.figures.get(metric.name, 0) for run in pair] for pair in zip(old, new, strict=False)]
+    both = [pair for pair in both if min(pair) > 0]
+    return Scores(metric, [pair[0] for pair in both], [pair[1] for pair in both])
+
+
+def _verdict(task: Task, scores: Scores, among: int) -> str:
     """The benchmarks share the risk, so that none is picked for its luck."""
     request = task.request
-    search = Search(2, Settings(1 - (1 - request.confidence) / among, request.min_change))
+    confidence = 1 - (1 - request.confidence) / among
+    search = Search(2, Settings(confidence, request.min_change))
+    is_flipped = scores.loss < 0 if is_guessed(task.journal, scores.metric) else request.find == "fix"
     for number, pair in enumerate(zip(scores.old, scores.new, strict=True)):
         for end in shuffled(2, number, 0):
             value = pair[end] if scores.metric.higher_is_better else 1 / pair[end]
-            search.tell(Observation(end if request.find != "fix" else 1 - end, value, 0))
+            search.tell(Observation(1 - end if is_flipped else end, value, 0))
     return "" if search.next(Costs(math.inf, 1)) is not None else search.outcome().verdict
 
 
 def list_the_others(task: Task) -> None:
     journal, request = task.journal, task.request
-    if not journal.chosen:
+    choices = _choices(journal)
+    if not journal.chosen or journal.metric == BARE_TIME or list(choices) == [journal.chosen]:
         return
     journal.add_once(SetUp(workload={"subject": journal.chosen}))
-    scores = [one for one in _scores(journal) if one.metric.name != journal.chosen]
-    moved: list[tuple[_Scores, Change]] = []
+    scores = [one for one in _scores(task) if one.metric.name != journal.chosen and one.old[1:]]
+    moved: list[tuple[Scores, Change]] = []
     for one in sorted(scores, key=lambda one: -abs(one.loss)):
         change = ratio(one.old, one.new, 1 - (1 - request.confidence) / len(scores))
         if math.prod(change.interval) > 0 and abs(change.change) >= request.min_change:
@@ -109,8 +188,10 @@ def list_the_others(task: Task) -> None:
     named = [f"{one.metric.name} ({change.change:+.0%})" for one, change in moved[:_LISTED]]
     summary = f"Of {len(scores) + 1} benchmarks, {journal.chosen} was judged. "
     summary += f"These moved too: {', '.join(named)}." if moved else "No other moved clearly."
+    if gone := Sides(*(journal.runs(STAGE, end) for end in (1, 0))).new_benchmarks:
+        summary += f" The newer end no longer prints {listed(sorted(gone))}."
     rows = []
-    for one, _ in moved:
+    for one in scores if request.metric else [one for one, _ in moved]:
         old, new = (
             figures.scaled(statistics.median(v), one.metric.unit) for v in (one.old, one.new)
         )

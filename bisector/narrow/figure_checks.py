@@ -2,27 +2,110 @@
 
 import math
 import re
+import shlex
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bisector.core.errors import UserError
 from bisector.core.events import Chosen, Run
+from bisector.narrow import choosing
 from bisector.narrow.benchmark import listed
 from bisector.narrow.clearing import Clearing
-from bisector.projects.built_in import WALL
+from bisector.narrow.same_work import WorkLine, told
+from bisector.narrow.task import Task
+from bisector.narrow.work_difference import Sides
+from bisector.projects.built_in import WALL, WORKLOADS
 from bisector.reading.speed_units import NUMBER, number
-from bisector.report.figures import percent, quantity
+from bisector.report.figures import percent, quantity, scaled
 from bisector.strategy import ratio
 
 _SLOWER, _SECONDS = 0.2, 0.05  # what the whole process must lose, since start-up wanders freely
 _STAMPS = re.compile(r"\d+([-:/]\d+){2}([.,]\d+)?|\S*/\S*/\S*|\w*[a-zA-Z_]\d[\w.]*|\d+(\.\d+){2,}")
 
 
+def process_slowed(task: Task, old: Sequence[Run], new: Sequence[Run]) -> tuple[float, float] | None:
+    """The seconds of each side, if a figure that the user didn't pick leaves out such a loss."""
+    request = task.request
+    pairs = [(one.seconds, other.seconds) for one, other in zip(old, new, strict=False)]
+    if task.journal.metric == WALL or request.metric or request.workload in WORKLOADS or len(pairs) < 3:
+        return None
+    before, after = zip(*pairs, strict=True)
+    change = ratio(before, after, request.confidence)
+    first, second = statistics.median(before), statistics.median(after)
+    is_clear = change.change >= _SLOWER and change.interval[0] >= request.min_change
+    return (first, second) if is_clear and second - first >= _SECONDS else None
+
+
 class FigureChecks(Clearing):
-    """These need no further runs."""
+    """These need no further runs, unless the ends did different work."""
 
     def checks(self) -> list[Callable[[], str | None]]:
-        return [self._ask_direction, self._others, self._coarse, self._unread, self._process_slowed]
+        return [
+            self._ask_direction,
+            self._unread,
+            self._other_work,
+            self._always_fails,
+            self._others,
+            self._from_nothing,
+            self._minor_figures,
+            self._coarse,
+            self._process_slowed,
+        ]
+
+    def _other_work(self) -> str | None:
+        task, first = self.task, self.journal.reading()
+        line = WorkLine(task, self.source, self.variant, self.found.stage, dict(enumerate(self.found.line)))
+        named = {self.journal.metric.name, *(first.choices if first else ())}
+        if not (found := line.difference(self.found.ends, named if self.request.metric else None)):
+            return None
+        why = f"The ends didn't do the same work: {told(found, self.good.name, self.bad.name)}."
+        before, after = line.where(found)
+        task.introduce([before.rev, after.rev])
+        if self.found.line.index(after) - self.found.line.index(before) > 1:
+            return f"{why} That changed between {before.name} and {after.name}."
+        stretches = [f"--bad {before.name}"] * (before != self.good)
+        stretches += [f"--good {after.name}"] * (after != self.bad)
+        advice = f" Judge the rest with {' and then with '.join(stretches)}." if stretches else ""
+        return f"{why} That changed at {after.name}.{advice}"
+
+    def _always_fails(self) -> str | None:
+        """Two ends that crash alike take the same time to do so."""
+        faults = [run.work.faults if run.work else {} for runs in self.runs for run in runs]
+        crashes = [one.get("traceback") or one.get("signal") for one in faults if "status" in one]
+        if self.journal.metric != WALL or len(list(filter(None, crashes))) < max(1, len(faults)):
+            return None
+        return (
+            f"Only a crash was timed: in every run a part of the command fails with {crashes[0]}, "
+            f"and the rest of it hides that. See {self.journal.out / self.runs[0][-1].log}."
+        )
+
+    def _from_nothing(self) -> str | None:
+        """No ratio can be taken where one end's figure is 0."""
+        first = self.journal.reading()
+        for metric in self.journal.metrics if first and all(self.runs) else ():
+            old, new = ({run.figures.get(metric.name) == 0 for run in runs} for runs in self.runs)
+            is_lost = (new, old) if metric.higher_is_better == (self.request.find != "fix") else (old, new)
+            if is_lost == ({True}, {False}) and first and metric.name in first.choices:
+                return f"{metric.name} is 0 on one end only, so its change can't be measured."
+        return None
+
+    def _minor_figures(self) -> str | None:
+        """A tail, or a time beside a rate. These needn't be level, but must not plainly be worse."""
+        minor = choosing.minor_figures(self.task, *self.runs)
+        sought = -1 if self.request.find == "fix" else 1
+        for scores in (choosing.paired(metric, *self.runs) for metric in minor):
+            if len(scores.old) < 3 or sought * scores.loss < choosing.PLAINLY:
+                continue
+            risk = (1 - self.request.confidence) / len(minor)
+            if math.prod(ratio(scores.old, scores.new, 1 - risk).interval) > 0:
+                name, unit = scores.metric.name, scores.metric.unit
+                old, new = (scaled(statistics.median(v), unit) for v in (scores.old, scores.new))
+                return (
+                    f"{self.journal.metric.name} is level, but {name} goes from {old} to {new}. "
+                    f"Search that with --metric {shlex.quote(name)}, or keep to the one with "
+                    f"--metric {shlex.quote(self.journal.metric.name)}."
+                )
+        return None
 
     def _others(self) -> str | None:
         names = [name for chosen in self.journal.of(Chosen) for name in chosen.unsettled]
@@ -36,9 +119,10 @@ class FigureChecks(Clearing):
 
     def _ask_direction(self) -> None:
         first, ends = self.journal.reading(), self.found.ends
-        if not (first and first.guessed and ends):
+        if not (first and ends and choosing.is_guessed(self.journal, self.journal.metric)):
             return
-        other_way = -1 if self.request.find == "fix" else 1
+        is_fix, higher = self.request.find == "fix", self.journal.metric.higher_is_better
+        other_way = 1 if higher != is_fix else -1
         if min(other_way * bound for bound in ends.interval) > self.request.min_change:
             raise UserError(
                 f"The figure changes by {ends.change:+.0%} between the ends, and nothing says "
@@ -88,26 +172,18 @@ class FigureChecks(Clearing):
         return None
 
     def _process_slowed(self) -> str | None:
-        pairs = [(old.seconds, new.seconds) for old, new in zip(*self.runs, strict=False)]
-        if self.journal.metric == WALL or self.request.metric or self.is_built_in or len(pairs) < 3:
+        old, new = self.runs
+        if Sides(old, new).new_benchmarks:  # which take time of their own
             return None
-        before, after = zip(*pairs, strict=True)
         if self.request.find == "fix":
-            before, after = after, before
-        change, old, new = (
-            ratio(before, after, self.request.confidence),
-            *map(statistics.median, (before, after)),
-        )
-        if (
-            change.change < _SLOWER
-            or change.interval[0] < self.request.min_change
-            or new - old < _SECONDS
-        ):
+            old, new = new, old
+        if not (times := process_slowed(self.task, old, new)):
             return None
         return (
-            f"The printed figure stays level, but the whole process takes {new:.3g} s on one end "
-            f"and {old:.3g} s on the other, so the figure may not cover what changed. Search that "
-            f"with --metric wall, or keep to the figure with --metric {self.journal.metric.name}."
+            f"The printed figure stays level, but the whole process takes {times[1]:.3g} s on one "
+            f"end and {times[0]:.3g} s on the other, so the figure may not cover what changed. "
+            "Search that with --metric wall, or keep to the figure with --metric "
+            f"{shlex.quote(self.journal.metric.name)}."
         )
 
     def warn_of_spread(self) -> None:

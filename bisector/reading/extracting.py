@@ -1,7 +1,7 @@
 """The figure that the user's own pattern, --extract, picks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from bisector.core.errors import UserError
@@ -18,6 +18,7 @@ from bisector.reading.reading import (
 )
 from bisector.reading.speed_lines import WARM_UP, duration
 
+_MOST_MATCHES = 10_000
 _UNIT_AFTER = re.compile(rf"\s?({units.RATE_UNIT}|{units.TIME_UNIT})", re.I)
 _WORD_AFTER = re.compile(r" ?((?:[^\W\d_]|%)[\w/]{0,15})(?![\w=:])")
 
@@ -43,8 +44,19 @@ class _Match(NamedTuple):
     line: str
 
 
+def _sampled(matches: Iterable[re.Match[str]]) -> list[re.Match[str]]:
+    """All of a short series, and an even sample of a long one."""
+    kept, stride = list[re.Match[str]](), 1
+    for number, match in enumerate(matches):
+        if number % stride == 0:
+            kept.append(match)
+        if len(kept) > _MOST_MATCHES:
+            kept, stride = kept[::3], 3 * stride
+    return kept
+
+
 def _matches(text: str, pattern: str) -> Iterator[_Match]:
-    for match in re.finditer(pattern, text, re.MULTILINE):
+    for match in _sampled(re.finditer(pattern, text, re.MULTILINE)):
         if not (found := re.search(units.NUMBER, (match[1] or "")[:100], re.I)):
             continue
         start, end = match.start(1), match.start(1) + found.end()
@@ -77,10 +89,12 @@ def extracted(text: str, pattern: str, told: bool | None, metric: str | None, fo
     kind = (units.unit(shown) if is_speed else by_label or units.PLAIN).kind
     name = metric or NAMES[kind if is_speed else "number"]
     info = Metric(name, shown if is_speed else "", is_higher_better(kind, told))
-    how = f"Read {quoted(last.line)} with --extract: {method}; {direction(info)}."
     quantum = min(hit.quantum * scale for hit, scale in zip(hits, scales, strict=True))
     stored, guessed = f"extract:{form or f'as {shown}'}", told is None and kind == "number"
-    return Reading({name: value}, {name: info}, how, stored, len(hits), quantum, guessed)
+    how = f"Read {quoted(last.line)} with --extract: {method}; {direction(info, guessed)}."
+    about = len(hits), quantum, guessed
+    repeats = {name: len(hits)} if hits[1:] else {}
+    return Reading({name: value}, {name: info}, how, stored, *about, repeats=repeats)
 
 
 def _scale(printed: str, wanted: str, is_strict: bool) -> float:

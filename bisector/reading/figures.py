@@ -2,23 +2,31 @@
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from bisector.core.errors import UserError, nearest
 from bisector.core.output import RESULT, marked, result
 from bisector.core.records import Metric
+from bisector.core.work import Work
 from bisector.projects.built_in import FIGURES, MEMORY, WALL, WORKLOADS
-from bisector.reading import recognising
+from bisector.reading import doings, recognising
 from bisector.reading import speed_units as units
 from bisector.reading.extracting import check_pattern, extracted
+from bisector.reading.readers.base import without_json
 from bisector.reading.reading import (
+    BARE,
+    BARE_TIME,
     Ambiguous,
     NoFigure,
     Reading,
     is_higher_better,
 )
+from bisector.reading.recognising import Wanted
 from bisector.reading.speed_lines import clean
+from bisector.reading.suites import asked_for
 
 __all__ = ["Ambiguous", "NoFigure", "Reading", "check_pattern", "read"]
 
@@ -30,7 +38,7 @@ def read(
     extract: str | None = None,
     lower_is_better: bool = False,
     higher_is_better: bool = False,
-    metric: str | None = None,
+    metric: str | Sequence[str] | None = None,
     form: str | None = None,
     memory: Mapping[str, float] | None = None,
     several: bool = False,
@@ -38,45 +46,116 @@ def read(
     """Raises NoFigure; and, only where there is no `form` yet, UserError.
 
     `memory` has the peaks that were watched. With `several`, the output may have more than one
-    benchmark though `metric` names none.
+    benchmark to choose from. `metric` is names and globs at first, and later the judged one's name.
     """
-    text = clean(output)
+    text, memory = clean(output), memory or {}
+    asked = [metric] if isinstance(metric, str) else list(metric or ())
     told = higher_is_better if higher_is_better or lower_is_better else None
-    source, _, detail = (form or "").partition(":")
-    if source == "result" or (not source and marked(text, RESULT) is not None):
-        reading = _from_result(text, told, detail, metric)
-    elif source == "wall" or metric == WALL.name:
-        reading = _timed("Timed the whole process.")
-    elif extract is not None:
-        reading = extracted(text, extract, told, metric, detail)
-    elif source == "watched" or (not source and metric in MEMORY and f'"{metric}"' not in text):
-        reading = Reading({}, {}, "Watched the memory of all of the run's processes.", "watched")
-    elif source:
-        reading = recognising.again(text, source, json.loads(detail), metric)
-    else:
-        unread = _timed("The output has nothing like a speed, so the whole process was timed.")
-        reading = recognising.recognised(text, told, metric, several) or unread
-    figures = {**(memory or {}), **reading.figures, WALL.name: wall_seconds}
-    if source in ("result", "") and result(text).get("workload") in WORKLOADS:
-        # A built-in knows its own peak exactly, but not that of its loader's processes.
-        figures |= {name: max(figures[name], peak) for name, peak in (memory or {}).items()}
+    seen = [n for n in asked if n == WALL.name or (n in MEMORY and f'"{n}"' not in text)]
+    wanted = Wanted(told, [name for name in asked if name not in seen], several)
+    reading = _printed(text, wanted, seen, extract, form or "")
+    if asked == [BARE_TIME.name]:
+        reading = _as_a_time(reading)
+    is_built_in = reading.form.startswith("result") and result(text).get("workload") in WORKLOADS
+    figures = {**memory, **reading.figures, WALL.name: wall_seconds}
+    if is_built_in:  # which knows its own peak exactly, but not that of its loader's processes
+        figures |= {name: max(figures[name], peak) for name, peak in memory.items()}
     metrics = reading.metrics | {WALL.name: WALL}
-    metrics |= {name: MEMORY[name] for name in memory or {} if name not in metrics}
-    judged = metric or next(iter(metrics))
+    metrics |= {name: MEMORY[name] for name in memory if name not in metrics}
+    quanta = dict.fromkeys(list(reading.metrics)[:1], reading.quantum)
+    reading = replace(reading, figures=figures, metrics=metrics)
+    judged = (asked or list(metrics))[:1] if form else _judged(reading, wanted, seen)
+    reading = _judging(replace(reading, quantum=quanta.get(judged[0], 0.0)), judged[0])
+    if not is_built_in:
+        reading = replace(reading, work=_work(text, reading, extract))
+    if several and reading.guessed and judged == [BARE] and not asked:
+        # The ends may yet show that it is a time.
+        metrics = {BARE_TIME.name: BARE_TIME} | reading.metrics
+        return replace(reading, metrics=reading.metrics | metrics, choices=(BARE,))
+    return replace(reading, choices=tuple(judged)) if judged[1:] else reading
+
+
+def _as_a_time(reading: Reading) -> Reading:
+    """A figure without a unit, which the user or the ends have said to be one."""
+    name = next(iter(reading.metrics), "")
+    if name not in (BARE, BARE_TIME.name) or reading.metrics[name].unit:
+        return reading
+    rest = {other: metric for other, metric in reading.metrics.items() if other != name}
+    figures = {BARE_TIME.name if n == name else n: value for n, value in reading.figures.items()}
+    return replace(
+        reading, figures=figures, metrics={BARE_TIME.name: BARE_TIME, **rest}, guessed=False
+    )
+
+
+def _printed(text: str, wanted: Wanted, seen: list[str], extract: str | None, form: str) -> Reading:
+    """`seen` are the figures that were asked for, and that the output needn't have."""
+    source, _, detail = form.partition(":")
+    is_needless = not form and seen and not wanted.metrics
+    name = wanted.metrics[0] if len(wanted.metrics) == 1 else None
+    if source == "result" or (not source and marked(text, RESULT) is not None):
+        return _from_result(text, wanted.told, detail, name)
+    if source == "wall" or (is_needless and seen[0] == WALL.name):
+        return _timed("Timed the whole process.")
+    if extract is not None:
+        return extracted(text, extract, wanted.told, name, detail)
+    if source == "watched" or is_needless:
+        return Reading({}, {}, "Watched the memory of all of the run's processes.", "watched")
+    if source:
+        return recognising.again(text, source, json.loads(detail), name)
+    unread = _timed("The output has nothing like a speed, so the whole process was timed.")
+    return recognising.recognised(text, wanted) or unread
+
+
+def _judged(reading: Reading, wanted: Wanted, seen: list[str]) -> list[str]:
+    """Of a first reading: the figures that --metric names, or else the reading's own first."""
+    names = list(reading.metrics)
+    if not wanted.metrics:
+        judged = seen or names[:1]
+    elif reading.form.startswith(("each", "tidy")):
+        judged = [*dict.fromkeys([names[0], *reading.choices, *seen])]
+    else:
+        printed = dict.fromkeys((name for name in names if name != WALL.name), ())
+        meant = [asked_for(pattern, printed) or [pattern] for pattern in wanted.metrics]
+        judged = [*dict.fromkeys(chain(*meant, seen))]
+    if unknown := [name for name in judged if name not in names and name not in MEMORY]:
+        raise UserError(_lacking(unknown[0], names))
+    if judged[1:] and not wanted.several:
+        raise Ambiguous(f"Only one figure can be judged here, and --metric gives {len(judged)}.")
+    for name in judged[1:]:
+        if name in MEMORY:
+            _judging(reading, name)
+    return judged
+
+
+def _lacking(name: str, names: Collection[str]) -> str:
+    return f"The run has no figure {name!r}.{nearest(name, names)} It has: {', '.join(names)}."
+
+
+def _judging(reading: Reading, judged: str) -> Reading:
+    """With this figure first."""
+    figures = reading.figures
     if judged in MEMORY and judged not in figures:
         why = "The run is too short to be seen, or its container is in a virtual machine."
         raise NoFigure(why if judged == "peak_memory" else "NVML doesn't tell the GPU's memory.")
     if judged not in figures:
-        problem = f"The run has no figure {judged!r}.{nearest(judged, figures)}"
-        problem += f" It has: {', '.join(figures)}."
-        raise NoFigure(problem) if form or not metric else UserError(problem)
+        raise NoFigure(_lacking(judged, figures))
     if not 0 < figures[judged] < math.inf:
         raise NoFigure(f"The run's {judged} is {figures[judged]:g}, which can't be a measurement.")
     figures = {name: value for name, value in figures.items() if math.isfinite(value)}
-    metrics = {name: metrics[name] for name in (judged, *metrics) if name in figures}
-    is_printed = judged == next(iter(reading.metrics), None)
-    quantum = reading.quantum if is_printed and math.isfinite(reading.quantum) else 0.0
+    metrics = {n: reading.metrics[n] for n in (judged, *reading.metrics) if n in figures}
+    quantum = reading.quantum if math.isfinite(reading.quantum) else 0.0
     return replace(reading, figures=figures, metrics=metrics, quantum=quantum)
+
+
+def _work(text: str, reading: Reading, extract: str | None) -> Work:
+    """A tool's JSON is all about its own measuring."""
+    text = without_json(text) if reading.is_a_tools else text
+    judged = next(iter(reading.metrics.values()))
+    figures = None if judged.unit and judged != WALL else set(reading.figures.values())
+    text = re.sub(extract, " ", text, flags=re.M) if extract else text
+    work = doings.work_in(text, figures, reading.is_a_tools)
+    work.repeats = reading.repeats
+    return work
 
 
 def _from_result(text: str, told: bool | None, default: str, metric: str | None) -> Reading:

@@ -21,15 +21,17 @@ _BEFORE = re.compile(
 _AFTER = re.compile(rf" ?(?:%|/ ?\d|of \d|(?:{_COUNTED}|example|image|token|word)(?:e?s)?\b)", re.I)
 _ALIKE = 1.3  # large numbers within this factor are measured amounts or ids, not names
 _LARGE = 50
+_SAMPLED = 500  # lines: so many may be a sample of a longer series
 
 
+_EXTREME = "max|maximum|worst|slowest"
 # Best first. A spread is never a figure.
 _STATISTICS = [
     r"median|med|p50|50th|50%",
     r"mean|avg|average",
     r"(?!)",  # no word at all
     r"min|minimum|best|fastest",
-    r"p\d\d\d?|\d\dth|\d\d%|max|maximum|worst|slowest",
+    rf"p\d\d\d?|\d\dth|\d\d%|{_EXTREME}",
 ]
 _SPREAD = r"std|stdev|stddev|sd|dev|deviation|sigma|var|variance|stderr|sem|err|iqr|mad|jitter"
 _STATISTIC = re.compile(
@@ -43,6 +45,11 @@ def statistic(label: str) -> tuple[str, int | None]:
     groups = [found.lastindex for found in _STATISTIC.finditer(label) if found.lastindex]
     rank = groups[-1] - 1 if groups else 2
     return " ".join(_STATISTIC.sub("", label).split()), rank if rank < len(_STATISTICS) else None
+
+
+def is_percentile(label: str) -> bool:
+    """One above the median."""
+    return statistic(label)[1] == len(_STATISTICS) - 1 and not re.search(_EXTREME, label, re.I)
 
 
 def heading(line: str) -> str | None:
@@ -112,7 +119,8 @@ def _sizes(column: Sequence[Numeral]) -> list[float]:
 def _is_progress(column: Sequence[Numeral]) -> bool:
     sizes = _sizes(column)
     if not column[0].counts:
-        return column[0].is_bare and all(new == old + 1 for old, new in pairwise(sizes))
+        steps = {new - old for old, new in pairwise(sizes)}
+        return column[0].is_bare and (steps == {1} or (len(sizes) > _SAMPLED and min(steps) > 0))
     # `batch 1`, `batch 8` and `batch 64` are sizes, whatever their word says.
     distinct = list(dict.fromkeys(sizes))
     return len(distinct) < 3 or not all(new >= 2 * old > 0 for old, new in pairwise(distinct))

@@ -2,13 +2,16 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bisector.core.errors import UserError
 from bisector.core.records import Metric
+from bisector.core.work import Work
 from bisector.reading.speed_units import Kind
 
 NAMES = {"rate": "throughput", "time": "time", "size": "memory", "number": "value"}
+BARE = NAMES["number"]
+BARE_TIME = Metric(NAMES["time"], "", False)
 
 
 class Ambiguous(UserError):
@@ -31,6 +34,9 @@ class Reading:
     quantum: float = 0.0  # what its last digit is worth; 0 if it is exact or unknown
     guessed: bool = False  # nothing says whether higher or lower is better
     choices: tuple[str, ...] = ()  # several benchmarks, of which one is still to be chosen
+    repeats: dict[str, int] = field(default_factory=dict)  # of those printed more than once
+    is_a_tools: bool = False  # a benchmark tool printed it, which decides how often to repeat
+    work: Work | None = None
 
 
 def steady(values: list[float]) -> tuple[float, str]:
@@ -48,7 +54,11 @@ def quoted(line: str) -> str:
     return f'"{text}"'
 
 
-def direction(info: Metric) -> str:
+def direction(info: Metric, guessed: bool = False) -> str:
+    if guessed and info.name == BARE_TIME.name:
+        return direction(BARE_TIME)
+    if guessed:
+        return "it has no unit to say whether higher or lower is better"
     return f"{'higher' if info.higher_is_better else 'lower'} is better"
 
 

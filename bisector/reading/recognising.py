@@ -2,18 +2,16 @@
 
 import json
 import re
-import shlex
-import statistics
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bisector.core.errors import UserError, nearest
 from bisector.core.records import Metric
-from bisector.reading import labels
+from bisector.reading import labels, suites
 from bisector.reading import speed_units as units
-from bisector.reading.readers import LAST_RESORT, PARTIAL, READERS, Benchmark
-from bisector.reading.readers.base import numbered
+from bisector.reading.asking import which_one
+from bisector.reading.readers import LAST_RESORT, Benchmark
 from bisector.reading.reading import (
     NAMES,
     Ambiguous,
@@ -25,103 +23,79 @@ from bisector.reading.reading import (
     steady,
 )
 from bisector.reading.speed_lines import Printed, scan
+from bisector.reading.suites import LINES, Known
 from bisector.reading.tidying import tidied
 
-_LINES = "lines"  # in place of a reader's name
-_LISTED = 8
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the user has said of the figure."""
+
+    told: bool | None  # that higher is better
+    metrics: Sequence[str]  # names and globs
+    several: bool  # there may be more than one, of which one is chosen later
 
 
-def recognised(text: str, told: bool | None, metric: str | None, several: bool) -> Reading | None:
-    """None if there is nothing like a figure. With `several`, one may be chosen later."""
-    tool, found = next(((name, f) for name in READERS if (f := _by_reader(name, text))), ("", []))
-    series = _series(_without(text, tool, found) if tool in LAST_RESORT else text)
+def recognised(text: str, wanted: Wanted) -> Reading | None:
+    """None if there is nothing like a figure."""
+    tool, found = suites.from_tools(text)
+    names = _names(found)
+    is_named = all(suites.asked_for(pattern, names) for pattern in wanted.metrics)
+    if found and is_named and tool not in LAST_RESORT:
+        return _benchmarks(text, tool, found, wanted)
+    series = suites.series(suites.without(text, tool, found) if tool in LAST_RESORT else text)
+    metric = wanted.metrics[0] if len(wanted.metrics) == 1 else None
     asked = [one for one in series if metric and metric in (one.name, NAMES[one.unit.kind])]
-    is_named = any(one.name == metric for one in found) or (
-        len(found) == 1 and metric in ("time", None)
-    )
-    if found and (tool not in LAST_RESORT or not series) and (is_named or not asked):
-        return _benchmarks(text, tool, found, told, metric, several)
+    if found and not (series if tool in LAST_RESORT else asked):
+        return _benchmarks(text, tool, found, wanted)
     if not series:
         return None
-    if metric and not asked:
-        asked = [one for one in series if one.unit.kind == "time" and metric == "latency"]
-        if not asked:
-            return _benchmarks(text, _LINES, _named(series), told, metric, several)
+    if not asked:
+        kind = {"latency": "time", "time": "number"}.get(metric or "")
+        asked = [
+            one for one in series if one.unit.kind == kind and (kind == "time" or not one.name)
+        ]
     choices = [one for one in asked if one.name == metric] or _typical(asked or series)
-    best = min(_rank(one, told is False) for one in choices)
-    choices = [one for one in choices if _rank(one, told is False) == best]
-    if len(choices) == 1:
-        return _single(series, choices[0], told, metric)
-    keys = {one.key for one in choices}
-    found = [one for one, source in zip(_named(series), series, strict=True) if source.key in keys]
-    return _benchmarks(text, _LINES, found, told, None, several and not metric)
+    best = min(_rank(one, wanted.told is False) for one in choices)
+    choices = [one for one in choices if _rank(one, wanted.told is False) == best]
+    if asked or not wanted.metrics:
+        if len(choices) == 1:
+            return _single(series, choices[0], wanted)
+        wanted = replace(wanted, metrics=())
+    main = set(map(id, choices))
+    found = [
+        one._replace(is_minor=id(source) not in main)
+        for one, source in zip(suites.from_series(series), series, strict=True)
+    ]
+    return _benchmarks(text, LINES, found, wanted)
 
 
 def again(text: str, source: str, form: Any, metric: str | None) -> Reading:
     """As the first run was read, whose `form` is given."""
     if source == "each":
-        return _each(text, form, metric)
-    return _line(scan(tidied(text) if source == "tidy" else text), source, form)
+        return _each(suites.by_reader(form[0], text), form, metric)
+    return _line(scan(tidied(text) if source == "tidy" else text), source, form, metric)
 
 
-def _series(text: str) -> list[Printed]:
-    found = (one for one in scan(tidied(text)) if not one.is_mixed)
-    return [one for one in found if labels.statistic(one.label or one.name)[1] is not None]
-
-
-def _without(text: str, tool: str, found: Sequence[Benchmark]) -> str:
-    lines = {line for one in found for line in one.line.split("\n")}
-    kept = "\n".join(line for line in text.split("\n") if line not in lines)
-    return (
-        re.sub(r"(?ms)^Profile Statistics.*|^\{\s*\"Time\".*", "", kept)
-        if tool in LAST_RESORT
-        else kept
-    )
-
-
-def _by_reader(name: str, text: str) -> list[Benchmark]:
-    """A tool that repeats a benchmark gives each repetition a line."""
-    if name == _LINES:
-        return _named(_series(text))
-    repeats: dict[str, list[Benchmark]] = {}
-    for one in READERS[name](text):
-        repeats.setdefault(one.name, []).append(one)
-    found = [
-        r[-1]._replace(value=statistics.median(one.value for one in r)) for r in repeats.values()
-    ]
-    if found and name in PARTIAL:
-        found += [
-            one
-            for one in _by_reader(_LINES, _without(text, name, found))
-            if one.unit.kind == "rate"
-        ]
-    return found
-
-
-def _subject(series: Printed) -> str:
-    """Its key as a person would name it: the heading, and the words and numbers of its line."""
-    title, _, key = series.key.rpartition("\t")
-    words = re.sub(r"^(rate|time|size|json) |[#\[\]]", " ", key).split()
-    return " ".join([title, *dict.fromkeys(words)]).strip() or NAMES[series.unit.kind]
-
-
-def _named(series: Sequence[Printed]) -> list[Benchmark]:
-    return numbered(
-        Benchmark(_subject(s), steady(s.values)[0], s.unit, s.quantum, s.line) for s in series
-    )
+def _names(found: Sequence[Benchmark]) -> dict[str, Sequence[str]]:
+    """What else --metric may call each: `time` is a time that stands for its benchmark."""
+    main = {one.unit.kind for one in found if not one.is_minor}
+    return {
+        one.name: one.longer
+        if one.is_minor and one.unit.kind in main
+        else (*one.longer, NAMES[one.unit.kind])
+        for one in found
+    }
 
 
 def _typical(series: Sequence[Printed]) -> list[Printed]:
     """Of a benchmark's percentiles, mean and extremes, the one that stands for it best."""
     ranks = [labels.statistic(one.label or one.name)[1] or 0 for one in series]
-    # `90%` and `p90` leave their number behind, which names no benchmark.
-    subjects = [
-        (
-            one.unit.kind,
-            re.sub(r" ?\b(\d\d|p)$" if rank != 2 else "$", "", labels.statistic(_subject(one))[0]),
-        )
-        for one, rank in zip(series, ranks, strict=True)
-    ]
+    subjects = []
+    for one, rank in zip(series, ranks, strict=True):
+        name = labels.statistic(suites.subject(one))[0]
+        # `90%` and `p90` leave their number behind, which names no benchmark.
+        subjects.append((one.unit.kind, name if rank == 2 else re.sub(r" ?\b(\d\d|p)$", "", name)))
     best: dict[object, int] = {}
     for subject, rank in zip(subjects, ranks, strict=True):
         best[subject] = min(rank, best.get(subject, rank))
@@ -146,25 +120,34 @@ def _check_direction(kind: units.Kind, line: str, told: bool | None) -> None:
         )
 
 
-def _single(
-    found: list[Printed], series: Printed, told: bool | None, metric: str | None
-) -> Reading:
-    kind = series.unit.kind
+def _single(found: list[Printed], series: Printed, wanted: Wanted) -> Reading:
+    """One series stands for the run. The others are recorded beside it."""
+    kind, told = series.unit.kind, wanted.told
     _check_direction(kind, series.line, told)
-    higher, guessed = is_higher_better(kind, told), kind == "number" and told is None
-    name = metric or series.name or NAMES[kind]
-    reading = _line(found, "tidy", [series.key, name, series.unit.name, higher, series.unit.per])
+    name = next(iter(wanted.metrics), None) or series.name or NAMES[kind]
+    others, has_tail = Known(), False
+    for one, source in zip(suites.from_series(found), found, strict=True):
+        if source is not series and one.unit.kind != "number":
+            usual = source.name or (NAMES["size"] if one.unit.kind == "size" else one.name)
+            free = [n for n in (usual, one.name, f"other {one.name}") if n not in (name, *others)]
+            others[free[0]] = suites.known_as(one, one.unit.kind == "rate")
+            has_tail |= labels.is_percentile(source.label or source.name)
+    form = [series.key, name, series.unit.name, is_higher_better(kind, told), series.unit.per]
+    guessed = kind == "number" and told is None
+    reading = _line(found, "tidy", [*form, others], None, guessed)
+    if has_tail and wanted.several and not wanted.metrics:
+        return replace(reading, choices=(name,))
     how = reading.how
-    if guessed:
-        how += " That is assumed, as it has no unit: if it is a time, pass --lower-is-better."
-    if others := [other for other in found if other is not series]:
-        how += f" Not judged: {quoted(others[0].line)}"
-        how += f" and {len(others) - 1} more." if others[1:] else "."
+    if passed_over := [other for other in found if other is not series]:
+        how += f" Not judged: {quoted(passed_over[0].line)}"
+        how += f" and {len(passed_over) - 1} more." if passed_over[1:] else "."
     return replace(reading, how=how, guessed=guessed)
 
 
-def _line(found: list[Printed], source: str, form: list[Any]) -> Reading:
-    key, name, unit, higher, *per = form
+def _line(
+    found: list[Printed], source: str, form: list[Any], metric: str | None, guessed: bool = False
+) -> Reading:
+    key, name, unit, higher, *per = form[:5]
     alike = [series for series in found if series.key == key]
     usable = [one for one in alike if one.takes(unit, per[0] if per else one.unit.per)]
     if alike and not usable:
@@ -174,116 +157,99 @@ def _line(found: list[Printed], source: str, form: list[Any]) -> Reading:
     if not usable:
         instead = f" It printed {quoted(found[0].line)}." if found else ""
         raise NoFigure(f"The run didn't print the line that gave the first run's {name}.{instead}")
-    info = Metric(name, unit, higher)
     series, scale = usable[0], units.factor(usable[0].unit.name, unit) or 1.0
     value, method = steady([value * scale for value in series.values])
-    what = f"{name} in {unit}" if unit else name
-    how = f"Read {quoted(series.line)} as {what}: {method}; {direction(info)}."
-    figures, metrics = {name: value}, {name: info}
-    for other in found:
-        also = other.name or (NAMES["size"] if other.unit.kind == "size" else "")
-        if also and also not in metrics and other.unit.kind != "number":
-            figures[also] = steady(other.values)[0]
-            metrics[also] = Metric(also, other.unit.name, other.unit.kind == "rate")
+    own = Benchmark(name, value, quantum=series.quantum * scale, repeats=len(series.values))
+    every = suites.unmixed(found)
+    others = [
+        one
+        for one, printed in zip(suites.from_series(every), every, strict=True)
+        if printed is not series and one.unit.kind != "number"
+    ]
+    known: Known = form[5] if form[5:] else {}
+    same, new = suites.matched(others, known)
+    info, what = Metric(name, unit, higher), f"{name} in {unit}" if unit else name
+    how = f"Read {quoted(series.line)} as {what}: {method}; {direction(info, guessed)}."
+    metrics = {name: info, **_metrics(same, known)}
+    judged = metric if metric in same else name
     stored = f"{source}:{json.dumps(form)}"
-    return Reading(figures, metrics, how, stored, len(series.values), series.quantum * scale)
+    reading = _reading({name: own, **same}, new, metrics, judged, how, stored)
+    return replace(reading, lines=len(series.values))
 
 
-def _benchmarks(
-    text: str,
-    tool: str,
-    found: list[Benchmark],
-    told: bool | None,
-    metric: str | None,
-    several: bool,
-) -> Reading:
-    names = [one.name for one in found]
-    only = NAMES[found[0].unit.kind] if len(found) == 1 else None
-    if metric and metric not in (*names, only):
-        known = [*filter(None, [only]), *names[:20], "wall", "peak_memory"]
-        raise UserError(
-            f"The output has no figure {metric!r}.{nearest(metric, known)} It has: "
-            f"{', '.join(known)}."
+def _benchmarks(text: str, tool: str, found: list[Benchmark], wanted: Wanted) -> Reading:
+    names, told = _names(found), wanted.told
+    chosen = dict.fromkeys(one.name for one in found if not (one.is_minor or wanted.metrics))
+    for pattern in wanted.metrics:
+        if not (meant := suites.asked_for(pattern, names)):
+            raise UserError(
+                f"The output has no figure {pattern!r}.{nearest(pattern, names)} It has: "
+                f"{', '.join([*list(names)[:20], 'wall', 'peak_memory'])}."
+            )
+        chosen |= dict.fromkeys(meant)
+    judged = [one for one in found if one.name in chosen]
+    if judged[1:] and not wanted.several:
+        raise Ambiguous(which_one(text, judged))
+    for one in judged:
+        _check_direction(one.unit.kind, one.line or one.name, told)
+    # A benchmark that stands alone goes by the name of its quantity, or by what the user typed.
+    only = ""
+    if not judged[1:] and not any(re.search(r"[*?]", pattern) for pattern in wanted.metrics):
+        only = next(iter(wanted.metrics), NAMES[judged[0].unit.kind])
+    known = {
+        only if one.name in chosen and only and only not in names else one.name: suites.known_as(
+            one, _is_higher_better(one.unit, told)
         )
-    if not (metric or only or several):
-        raise Ambiguous(_ambiguity(text, found))
-    for one in found:
-        _check_direction(
-            one.unit.kind, one.line or one.name, told if metric in (None, one.name) else None
-        )
-    known_by = {}
-    for one in found:
-        higher = is_higher_better(one.unit.kind, told if one.unit.kind == "number" else None)
-        name = (metric or only) if only else one.name
-        known_by[name] = [one.name, one.unit.name, one.unit.per, higher]
-    reading = _each(text, [tool, known_by], metric)
-    is_open = not (metric or only)
-    guessed = told is None and any(
-        one.unit.kind == "number" for one in found if metric in (None, one.name)
-    )
-    how = f"Read {len(found)} benchmarks{'' if tool == _LINES else f' as {tool} prints them'}."
-    return replace(
-        reading,
-        how=how if is_open else reading.how,
-        guessed=guessed,
-        choices=tuple(names) if is_open else (),
-    )
+        for one in [*judged, *(one for one in found if one.name not in chosen)]
+    }
+    reading = _each(found, [tool, known], next(iter(known)) if not judged[1:] else None)
+    guessed = told is None and any(one.unit.kind == "number" for one in judged)
+    has_tail = any(one.is_minor and labels.is_percentile(one.name) for one in found)
+    if judged[1:] or (has_tail and wanted.several and not wanted.metrics):
+        reading = replace(reading, choices=tuple(known)[: len(judged)])
+    if judged[1:]:
+        by = "" if tool == LINES else f" as {tool} prints them"
+        reading = replace(reading, how=f"Read {len(judged)} benchmarks{by}.")
+    return replace(reading, guessed=guessed)
 
 
-def _each(text: str, form: list[Any], metric: str | None) -> Reading:
-    """A benchmark that is missing, or whose unit can't be converted, has no figure in this run."""
+def _is_higher_better(unit: units.Unit, told: bool | None) -> bool:
+    if unit.kind != "number":
+        return unit.kind == "rate"
+    return not unit.is_cost if told is None else told
+
+
+def _each(printed: list[Benchmark], form: list[Any], metric: str | None) -> Reading:
     tool, known = form
-    printed = {one.name: one for one in _by_reader(tool, text)}
-    found, metrics = {}, {}
-    for name, (own, unit, per, higher) in known.items():
-        one = printed.get(own)
-        if one and one.unit.per == per and (scale := units.factor(one.unit.name, unit)):
-            found[name] = one._replace(value=one.value * scale, quantum=one.quantum * scale)
-            metrics[name] = Metric(name, unit, higher)
-    judged = metric if metric in known else next((n for n in found if found[n].value > 0), "")
-    if not judged or judged not in found:
+    same, new = suites.matched(printed, known)
+    judged = metric if metric in known else next((n for n in same if same[n].value > 0), "")
+    if not judged or judged not in same:
         raise NoFigure(
             f"The run didn't print the benchmark {judged or next(iter(known))!r} as the first run "
             "did."
         )
-    one, by = found[judged], "" if tool == _LINES else f", as {tool} prints it"
-    how = f"Read {quoted(one.line or one.name)}{by}; {direction(metrics[judged])}."
-    figures = {name: one.value for name, one in found.items()}
-    return Reading(
-        figures,
-        {judged: metrics[judged], **metrics},
-        how,
-        f"each:{json.dumps(form)}",
-        1,
-        one.quantum,
-    )
+    metrics, by = _metrics(same, known), "" if tool == LINES else f", as {tool} prints it"
+    how = f"Read {quoted(same[judged].line or same[judged].name)}{by}; "
+    how += f"{direction(metrics[judged])}."
+    reading = _reading(same, new, metrics, judged, how, f"each:{json.dumps(form)}")
+    return replace(reading, is_a_tools=tool not in (LINES, "a table"))
 
 
-def _ambiguity(text: str, found: list[Benchmark]) -> str:
-    message = f"The output has {len(found)} figures that could be the speed. Pick one:\n"
-    for one in found[:_LISTED]:
-        pattern = _pattern(text, one)
-        either = f", or --extract {shlex.quote(pattern)}" if pattern else ""
-        message += f"  {quoted(one.line or one.name)}: --metric {shlex.quote(one.name)}{either}\n"
-    return (
-        message + ("  ...\n" if found[_LISTED:] else "") + "--metric wall times the whole process."
-    )
+def _metrics(same: dict[str, Benchmark], known: Known) -> dict[str, Metric]:
+    return {name: Metric(name, known[name][1], known[name][3]) for name in same}
 
 
-def _pattern(text: str, one: Benchmark) -> str | None:
-    """For --extract: its line up to the figure, after the line above if that alone is unique."""
-    numbers = list(re.finditer(units.NUMBER, one.line, re.I))
-    # The same digits, in whatever unit.
-    digits = f"{one.value:.4e}"[:5]
-    figure = next((n for n in numbers if f"{units.number(n[0]):.4e}"[:5] == digits), None)
-    if not figure or one.line not in text:
-        return None
-    start = re.sub(
-        r"\d+\\\.\d+|(?:\\\s){2,}",
-        lambda m: r"\S+" if m[0][0].isdigit() else r"\s+",
-        re.escape(one.line[: figure.start()]),
-    )
-    pattern = start.replace("\\ ", " ") + r"([\d.,e+-]+)"
-    above = text[: text.index(one.line)].rstrip().rpartition("\n")[2]
-    is_unique = len({found[0] for found in re.finditer(pattern, text)}) == 1
-    return pattern if is_unique or not labels.heading(above) else f"{re.escape(above)}\\s+{pattern}"
+def _reading(
+    same: dict[str, Benchmark],
+    new: list[Benchmark],
+    metrics: dict[str, Metric],
+    judged: str,
+    how: str,
+    form: str,
+) -> Reading:
+    """A benchmark that the first run didn't print has a figure, but can't be judged."""
+    every = same | {one.name: one for one in new if one.name not in same}
+    figures = {name: one.value for name, one in every.items()}
+    repeats = {name: one.repeats for name, one in same.items() if one.repeats > 1}
+    metrics = {judged: metrics[judged], **metrics}
+    return Reading(figures, metrics, how, form, quantum=same[judged].quantum, repeats=repeats)

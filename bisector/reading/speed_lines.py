@@ -88,7 +88,8 @@ class Hit(NamedTuple):
 
 
 def clean(output: str) -> str:
-    return re.sub("\r\n?", "\n", _ESCAPE.sub("", output)).replace("\ufeff", "")
+    text = _ESCAPE.sub("", output) if "\x1b" in output else output
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
 
 
 def scan(text: str) -> list[Printed]:

@@ -35,8 +35,8 @@ TIME_UNIT = rf"(?:{_TIME})(?:{_PER}[a-z]{{1,16}})?(?![\w/])"
 
 _PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _PREFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
-_RATE_WORDS = {"throughput", "speed", "fps", "qps", "ips"}
-_TIME_WORDS = {"time", "elapsed", "latency", "duration", "took", "runtime", "walltime"}
+RATE_WORDS = {"throughput", "speed", "fps", "qps", "ips", "rps", "tps"}
+TIME_WORDS = {"time", "elapsed", "latency", "duration", "took", "runtime", "walltime"}
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,13 @@ class Unit:
     name: str  # of the converted value: "s", or "img/s"
     scale: float = 1.0
     per: str = ""  # what a time is for: "batch" in ms/batch
+    is_cost: bool = False  # of a number: lower is taken as better
 
 
 SECONDS = Unit("time", "s")
 SIZE = Unit("size", "MiB")
 PLAIN = Unit("number", "")
+COST = Unit("number", "", is_cost=True)
 
 
 def number(text: str) -> float:
@@ -119,9 +121,9 @@ def unit_of_label(label: str) -> Unit | None:
     while len(words) > 1 and words[-1] in ("avg", "mean", "median", "min", "max", "p", "total"):
         words.pop()
     last = words[-1] if words else ""
-    if last in _RATE_WORDS:
+    if last in RATE_WORDS:
         return Unit("rate", last if last.endswith("ps") else "items/s")
-    timed = not _TIME_WORDS.isdisjoint(words)
+    timed = not TIME_WORDS.isdisjoint(words)
     if last in _SECONDS and (timed or (last not in ("min", "h", "hr") and words != ["s"])):
         return unit(last)
-    return SECONDS if last in _TIME_WORDS else None
+    return SECONDS if last in TIME_WORDS else None

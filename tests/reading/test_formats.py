@@ -137,7 +137,7 @@ def test_one_figure(name, ending):
     first = read(text.replace("\n", ending) + ending, wall_seconds=99)
     judged = next(iter(first.metrics.values()))
     assert first.figures[judged.name] == pytest.approx(value) and not judged.higher_is_better
-    assert read(text, wall_seconds=99, form=first.form).figures == first.figures
+    assert read(text, wall_seconds=99, form=first.form).figures.items() >= first.figures.items()
 
 
 @pytest.mark.parametrize("name", SEVERAL)

@@ -189,7 +189,7 @@ def test_metric_picks_among_printed_figures():
 
 
 def test_direction_is_stated_where_it_is_assumed_and_refused_where_it_is_wrong():
-    assert "--lower-is-better" in read("3.5", wall_seconds=1).how
+    assert "no unit to say whether higher or lower" in read("3.5", wall_seconds=1).how
     assert judged("3.5", lower_is_better=True) == (3.5, "", False)
     with pytest.raises(UserError, match="is a rate"):
         judged("3 img/s", lower_is_better=True)

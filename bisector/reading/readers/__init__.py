@@ -1,6 +1,9 @@
 """One small reader for each format that benchmark tools print. No I/O."""
 
 from bisector.reading.readers import (
+    asv,
+    google_benchmark,
+    locust,
     operator_tools,
     python_tools,
     shell_tools,
@@ -11,21 +14,23 @@ from bisector.reading.readers.base import Benchmark, Reader
 
 __all__ = ["LAST_RESORT", "PARTIAL", "READERS", "Benchmark"]
 
-# The first that finds anything is used. Its name is stored, so that later runs are read alike.
+# The names of those that find anything are stored, so that later runs are read alike.
 READERS: dict[str, Reader] = {
     "pytest-benchmark": python_tools.pytest_benchmark,
     "pyperf": python_tools.pyperf,
-    "asv": python_tools.asv,
+    "asv": asv.asv,
     "hyperfine": shell_tools.hyperfine,
-    "Google Benchmark": systems_tools.google_benchmark,
+    "Google Benchmark": google_benchmark.google_benchmark,
     "criterion": systems_tools.criterion,
     "cargo bench": systems_tools.libtest,
     "go test": systems_tools.go,
     "opperf": operator_tools.opperf,
+    "Locust": locust.locust,
     "timeit": python_tools.timeit,
     "the operator profiler": operator_tools.profiler,
     "a table": tables.table,
     "time": shell_tools.time,
 }
-PARTIAL = ("timeit", "a table")  # a script prints these among its own rates, which count too
+# Of the rest, only the first that finds anything is used, and only if no other did.
+PARTIAL = ("timeit", "a table")  # a script prints these among its own figures, which count too
 LAST_RESORT = ("the operator profiler", "time")  # any figure of the script's own is better

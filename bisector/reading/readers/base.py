@@ -6,7 +6,7 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from functools import lru_cache, wraps
 from typing import Any, NamedTuple
 
 from bisector.reading import speed_units as units
@@ -17,7 +17,6 @@ N = r"\d[\d,]{0,20}(?:\.\d{0,20})?(?:e[-+]?\d{1,3})?"
 T = r"(?:[pnuµμm]?s(?:ec)?)"
 TIME = rf"(?:\d+h )?\d+min \d+s|{N} ?{T}\b"
 _DOCUMENT = re.compile(r'^(?:\{\s*"|\[\s*\{\s*")', re.M)
-_MOST_DOCUMENTS = 20_000
 _MOST_FAILURES = 50  # each costs a pass over the text
 
 
@@ -29,9 +28,42 @@ class Benchmark(NamedTuple):
     unit: Unit = units.SECONDS
     quantum: float = 0.0
     line: str = ""
+    longer: tuple[str, ...] = ()  # names that say more, for where others share `name`
+    is_minor: bool = False  # a tail, or a time beside a rate: it matters only if it plainly grows
+    repeats: int = 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Figures whose last names are equal are repetitions of one benchmark."""
+        return self.name, *self.longer
+
+    def within(self, scope: str) -> "Benchmark":
+        """As one of this package, crate or program."""
+        return self._replace(longer=(*self.longer, f"{scope} {self.names[-1]}")) if scope else self
+
+
+class Document(NamedTuple):
+    """JSON, and where in the text it stands."""
+
+    value: Any
+    start: int
+    end: int
 
 
 Reader = Callable[[str], Iterable[Benchmark]]
+
+
+def only_with(*marks: str) -> Callable[[Reader], Reader]:
+    """Spares a reader its passes over long output that has none of these."""
+
+    def guarded(reader: Reader) -> Reader:
+        @wraps(reader)
+        def read(text: str) -> Iterable[Benchmark]:
+            return reader(text) if any(mark in text for mark in marks) else ()
+
+        return read
+
+    return guarded
 
 
 def timed(name: str, text: str, line: str) -> Benchmark:
@@ -51,26 +83,47 @@ def from_json(text: str, read: Callable[[Any], Iterable[Benchmark]]) -> Iterator
         with suppress(
             LookupError, TypeError, ValueError, AttributeError, statistics.StatisticsError
         ):
-            yield from [one for one in read(document) if isinstance(one.value, float)]
+            yield from [one for one in read(document.value) if isinstance(one.value, float)]
 
 
-def documents(text: str) -> Iterator[Any]:
-    decoder, end, failures = json.JSONDecoder(parse_int=float), 0, 0
-    for found in islice(_DOCUMENT.finditer(text), _MOST_DOCUMENTS):
-        if found.start() >= end and failures < _MOST_FAILURES:
-            try:
-                document, end = decoder.raw_decode(text, found.start())
-                yield document
-            except (ValueError, RecursionError):
-                failures += 1
+@lru_cache(maxsize=1)  # each reader asks
+def documents(text: str) -> list[Document]:
+    decoder, end, failures, found = json.JSONDecoder(parse_int=float), 0, 0, []
+    while failures < _MOST_FAILURES and (opening := _DOCUMENT.search(text, end)):
+        try:
+            value, end = decoder.raw_decode(text, opening.start())
+            found.append(Document(value, opening.start(), end))
+        except (ValueError, RecursionError):
+            end, failures = opening.end(), failures + 1
+    return found
+
+
+def without_json(text: str) -> str:
+    edges = [0, *(edge for one in documents(text) for edge in (one.start, one.end)), len(text)]
+    return "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
 def numbered(found: Iterable[Benchmark]) -> list[Benchmark]:
     """Where one name is used for several benchmarks, each gets its place among them."""
-    found = list(found)
-    counts, seen = Counter(one.name for one in found), Counter[str]()
-    for at, one in enumerate(found):
-        seen[one.name] += 1
-        if counts[one.name] > 1:
-            found[at] = one._replace(name=f"{one.name} {seen[one.name]}")
-    return found
+    return [
+        one._replace(name=f"{one.name} {place}", longer=()) if place else one
+        for one, place in _places(list(found), lambda one: one.name)
+    ]
+
+
+def apart(found: Iterable[Benchmark]) -> list[Benchmark]:
+    """For a tool that never repeats one: those that even their last names don't tell apart."""
+    return [
+        one._replace(longer=(*one.longer, f"{one.names[-1]} {place}")) if place else one
+        for one, place in _places(list(found), lambda one: one.names[-1])
+    ]
+
+
+def _places(
+    found: list[Benchmark], name: Callable[[Benchmark], str]
+) -> Iterator[tuple[Benchmark, int]]:
+    """0 for one that has its name to itself."""
+    counts, seen = Counter(map(name, found)), Counter[str]()
+    for one in found:
+        seen[name(one)] += 1
+        yield one, seen[name(one)] if counts[name(one)] > 1 else 0

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bisector.reading.readers.base import Benchmark, N, from_json, numbered, timed
+from bisector.reading.readers.base import Benchmark, N, from_json, numbered, only_with, timed
 
 _OPPERF = re.compile(rf"""['"](avg|p50)_time_(\w+)['"]: (?:np\.float\d+\()?({N})""")
 _SECTION = re.compile(r"^(\w[\w ]*)\n=+\nName +Total Count +Time \(ms\).*\n-.*\n((?:.+\n?)*)", re.M)
@@ -12,6 +12,7 @@ _ROW = re.compile(rf"^(\S.{{0,200}}?) +\d+(?: +{N}){{3}} +({N}) *$", re.M)
 _BOOKKEEPING = re.compile(r"DeleteVariable|DeleteOperator|WaitForVar|SetValueOp|Resource\w+")
 
 
+@only_with("avg_time_", "p50_time_")
 def opperf(text: str) -> list[Benchmark]:
     """As JSON, or as Python prints it. Its times are in milliseconds, though it doesn't say so."""
     found = list(_OPPERF.finditer(text))
@@ -20,6 +21,7 @@ def opperf(text: str) -> list[Benchmark]:
     return numbered(timed(one[2], f"{one[3].rstrip(',')} ms", one[0]) for one in chosen)
 
 
+@only_with("Total Count", '"operator"')
 def profiler(text: str) -> list[Benchmark]:
     """Each operator's mean time."""
 

@@ -1,4 +1,4 @@
-"""timeit and IPython's magics, pyperf, pytest-benchmark and asv."""
+"""timeit and IPython's magics, pyperf and pytest-benchmark."""
 
 import re
 import statistics
@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from bisector.reading import speed_units as units
-from bisector.reading.readers.base import TIME, Benchmark, N, T, from_json, numbered, timed
+from bisector.reading.readers.base import (
+    TIME,
+    Benchmark,
+    N,
+    T,
+    apart,
+    from_json,
+    numbered,
+    only_with,
+    timed,
+)
 
 _TIMEIT = re.compile(
     rf"^.{{0,200}}?(?:loops?, best of \d+: ({TIME}) per loop"
@@ -14,13 +24,18 @@ _TIMEIT = re.compile(
     rf"|^Wall time: ({TIME})",
     re.M,
 )
-_PYPERF = re.compile(rf"^(?:(.{{1,200}}): )?(?:Mean \+- std dev|Median \+- MAD): ({TIME}).*", re.M)
-_PYTEST_TABLE = re.compile(rf"^Name \(time in ({T})\) +(.*)\n-+\n((?:(?!-{{5}}).+\n)*)", re.M)
-_ASV_ROW = re.compile(r"^\[ *[\d.]+%\] [·?]{3,4} (?:Running )?(.*(?:\n {9,}.*)*)", re.M)
-_ASV_VALUE = re.compile(rf"(?<!\S)({N})(?:(?:±|\+-|~){N})?({T}|m|h|[kMG])(?!\S)")
-_ASV_SIZES = {"k": 1e3, "M": 1e6, "G": 1e9}
+_PYPERF = re.compile(
+    rf"^(?:(.{{1,200}}): )?(?:Mean \+- std dev|Median \+- MAD): "
+    rf"(?:({TIME})|({N}) (bytes?|kB|[KM]i?B)).*",
+    re.M,
+)
+_PYPERF_UNITS = {"second": (units.SECONDS, 1.0), "byte": (units.SIZE, 2.0**-20)}
+_PYTEST_TABLE = re.compile(
+    rf"^(?:-* benchmark '(.*)': .*\n)?Name \(time in ({T})\) +(.*)\n-+\n((?:(?!-{{5}}).+\n)*)", re.M
+)
 
 
+@only_with("per loop", "Wall time")
 def timeit(text: str) -> list[Benchmark]:
     """The best loop of the module, the mean of %timeit, and the wall time of %time."""
     return numbered(
@@ -29,61 +44,47 @@ def timeit(text: str) -> list[Benchmark]:
     )
 
 
-def pyperf(text: str) -> Iterator[Benchmark]:
+@only_with("Mean +- std dev", "Median +- MAD", '"runs"')
+def pyperf(text: str) -> list[Benchmark]:
+    """With --track-memory or --tracemalloc, its figures are sizes."""
+
     def suite(document: Any) -> Iterator[Benchmark]:
         for one in document["benchmarks"]:
             about = document.get("metadata", {}) | one.get("metadata", {})
-            values = [value for run in one["runs"] for value in run.get("values", ())]
-            if about.get("unit", "second") == "second":
-                yield Benchmark(about["name"], statistics.fmean(values))
+            unit, scale = _PYPERF_UNITS.get(about.get("unit", "second"), (units.COST, 1.0))
+            if values := [value for run in one["runs"] for value in run.get("values", ())]:
+                yield Benchmark(about["name"], statistics.fmean(values) * scale, unit)
 
-    yield from (timed(found[1] or "pyperf", found[2], found[0]) for found in _PYPERF.finditer(text))
-    yield from from_json(text, suite)
+    return apart(from_json(text, suite)) or apart(map(_pyperf_line, _PYPERF.finditer(text)))
 
 
-def pytest_benchmark(text: str) -> Iterator[Benchmark]:
-    """The median, if that column is shown."""
-    for unit, heading, rows in _PYTEST_TABLE.findall(text):
+def _pyperf_line(found: re.Match[str]) -> Benchmark:
+    name, time, digits, unit = found[1] or "pyperf", found[2], found[3], found[4]
+    if time:
+        return timed(name, time, found[0])
+    scale = 1024.0 ** ("BKM".index(unit[0].upper()) - 2)
+    size, quantum = units.number(digits) * scale, units.quantum(digits) * scale
+    return Benchmark(name, size, units.SIZE, quantum, found[0])
+
+
+@only_with("Name (time in ", '"stats"')
+def pytest_benchmark(text: str) -> list[Benchmark]:
+    """The median, if that column is shown. Only JSON tells which file a test is in."""
+
+    def saved(document: Any) -> Iterator[Benchmark]:
+        for one in document["benchmarks"]:
+            longer = (one.get("fullname", one["name"]),)
+            yield Benchmark(one["name"], one["stats"]["median"], longer=longer)
+
+    return apart(from_json(text, saved)) or apart(_pytest_rows(text))
+
+
+def _pytest_rows(text: str) -> Iterator[Benchmark]:
+    for group, unit, heading, rows in _PYTEST_TABLE.findall(text):
         columns = re.sub(r"\(\S+\)", "", heading).split()
-        best = next((name for name in ("Median", "Mean", "Min") if name in columns), "")
+        best = next((name for name in ("Median", "Mean", "Min", "Max") if name in columns), "")
         for row in rows.splitlines() if best else ():
             # With several tests, each figure is followed by its ratio to the best.
             name, *cells = re.sub(r"(?<=\d) +\([>\d.inf]+\)", "", row).rsplit(None, len(columns))
             if len(cells) == len(columns) and re.fullmatch(N, cell := cells[columns.index(best)]):
-                yield timed(name.strip(), f"{cell} {unit}", row)
-    yield from from_json(
-        text,
-        lambda found: (Benchmark(b["name"], b["stats"]["median"]) for b in found["benchmarks"]),
-    )
-
-
-def asv(text: str) -> Iterator[Benchmark]:
-    """A benchmark with parameters has a table under its name, with one or more figures a row."""
-
-    def results(document: Any) -> Iterator[Benchmark]:
-        at = document["result_columns"].index("result")
-        for name, columns in document["results"].items():
-            if ".time" in f".{name}":
-                yield from numbered(Benchmark(name, value) for value in columns[at] or ())
-
-    name = ""
-    for block in _ASV_ROW.findall(text):
-        is_table = block.startswith("=")
-        name = name if is_table else block.split(" ")[0]
-        for row in block.splitlines() if is_table else block.splitlines()[:1]:
-            cells = list(_ASV_VALUE.finditer(row))
-            label = (
-                " ".join([name, *row[: cells[0].start()].split()]) if cells and is_table else name
-            )
-            yield from numbered(_asv_value(label, cell, row) for cell in cells)
-    yield from from_json(text, results)
-
-
-def _asv_value(name: str, cell: re.Match[str], row: str) -> Benchmark:
-    digits, unit = cell.groups()
-    if unit not in _ASV_SIZES:
-        return timed(name, f"{digits} {'min' if unit == 'm' else unit}", row)
-    scale = _ASV_SIZES[unit] / 2**20
-    return Benchmark(
-        name, units.number(digits) * scale, units.SIZE, units.quantum(digits) * scale, row
-    )
+                yield timed(name.strip(), f"{cell} {unit}", row).within(group)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from bisector.reading import speed_units as units
-from bisector.reading.readers.base import TIME, Benchmark, from_json, numbered, timed
+from bisector.reading.readers.base import TIME, Benchmark, from_json, numbered, only_with, timed
 
 _HYPERFINE = re.compile(rf"^ +Time \((?:mean ± σ|abs ≡)\): +({TIME}).*", re.M)
 _CLOCK = r"[\d:]{1,9}[.,]?\d{0,9}"
@@ -17,6 +17,7 @@ _TIME = re.compile(
 )
 
 
+@only_with("  Time (", '"results"')
 def hyperfine(text: str) -> list[Benchmark]:
     """Known by their places, since a command often has a path or a size of the commit's own."""
     exported = from_json(text, lambda d: (Benchmark("command", r["median"]) for r in d["results"]))
@@ -24,6 +25,7 @@ def hyperfine(text: str) -> list[Benchmark]:
     return numbered(exported) or numbered(printed)
 
 
+@only_with("\nuser", "user ", "Command being timed")
 def time(text: str) -> list[Benchmark]:
     return numbered(_elapsed(text))
 

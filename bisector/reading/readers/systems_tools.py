@@ -1,38 +1,34 @@
-"""Google Benchmark, criterion, `cargo bench` and `go test -bench`."""
+"""criterion, `cargo bench` and `go test -bench`."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from bisector.reading import speed_units as units
-from bisector.reading.readers.base import TIME, Benchmark, N, documents, from_json, timed
+from bisector.reading.readers.base import (
+    TIME,
+    Benchmark,
+    N,
+    apart,
+    documents,
+    from_json,
+    only_with,
+    timed,
+)
 
-_GOOGLE = re.compile(rf"^(\S.{{0,300}}?) +({TIME}) +(?:{TIME}) +\d+(?: .*)?$", re.M)
-_AGGREGATE = re.compile(r"_(mean|median|stddev|cv)$")
 _CRITERION = re.compile(rf"^(\S.{{0,200}}?)\s+time: +\[(?:{TIME}) ({TIME}) (?:{TIME})\]", re.M)
 _LIBTEST = re.compile(rf"^test (\S.{{0,300}}?) +\.\.\. bench: +({N} ns)/iter.*", re.M)
-_GO = re.compile(rf"^pkg: (\S+)|^(Benchmark\S*?)(?:-\d+)?\s+\d+\s+({N} ns)/op.*", re.M)
+_TARGET = re.compile(r"^ +Running .{0,500}/deps/(\w+)-[0-9a-f]{16}\)?$", re.M)
+# What a benchmark prints itself comes between its name and its result.
+_GO = re.compile(
+    rf"^pkg: (?P<package>\S+)|^(?P<name>Benchmark\S*)(?:[ \t]+\d+[ \t]+(?P<time>{N} ns)/op.*)?"
+    rf"|^ *\d+\t *(?P<late>{N} ns)/op.*",
+    re.M,
+)
 
 
-def google_benchmark(text: str) -> list[Benchmark]:
-    """Real time. The aggregates of repetitions are used only where nothing else is shown."""
-
-    def rows(document: Any) -> Iterator[Benchmark]:
-        for row in document["benchmarks"]:
-            if "real_time" in row and not row.get("error_occurred"):
-                yield Benchmark(row["name"], row["real_time"] * units.unit(row["time_unit"]).scale)
-
-    found = list(from_json(text, rows))
-    if re.search(r"^Benchmark +Time +CPU +Iterations", text, re.M):
-        found += [timed(row[1], row[2], row[0]) for row in _GOOGLE.finditer(text)]
-    return [one for one in found if not _AGGREGATE.search(one.name)] or [
-        one._replace(name=_AGGREGATE.sub("", one.name))
-        for one in found
-        if one.name.endswith("_median")
-    ]
-
-
-def criterion(text: str) -> Iterator[Benchmark]:
+@only_with(" time: ", '"typical"', '"point_estimate"')
+def criterion(text: str) -> list[Benchmark]:
     """The middle of its three estimates."""
 
     def message(document: Any) -> Iterable[Benchmark]:
@@ -41,28 +37,40 @@ def criterion(text: str) -> Iterator[Benchmark]:
         typical = document["typical"]
         return [Benchmark(document["id"], typical["estimate"] * units.unit(typical["unit"]).scale)]
 
-    yield from (timed(found[1], found[2], found[0]) for found in _CRITERION.finditer(text))
-    yield from from_json(text, message)
+    return _by_target(text, _CRITERION, message)
 
 
-def libtest(text: str) -> Iterator[Benchmark]:
-    yield from (timed(found[1], found[2], found[0]) for found in _LIBTEST.finditer(text))
-    yield from from_json(
-        text, lambda d: [Benchmark(d["name"], d["median"] * 1e-9)] if d["type"] == "bench" else []
-    )
+@only_with("... bench:", '"bench"')
+def libtest(text: str) -> list[Benchmark]:
+    def message(document: Any) -> Iterable[Benchmark]:
+        is_bench = document["type"] == "bench"
+        return [Benchmark(document["name"], document["median"] * 1e-9)] if is_bench else []
+
+    return _by_target(text, _LIBTEST, message)
 
 
-def go(text: str) -> list[Benchmark]:
-    """With -json, the same text comes in pieces. Two packages may use one name."""
-    pieces = [
-        one.get("Output") for one in documents(text) if isinstance(one, dict) and "Action" in one
-    ]
-    text = "".join(piece for piece in pieces if isinstance(piece, str)) or text
-    package, found = "", []
-    for line in _GO.finditer(text):
-        package = line[1] or package
-        found += [(package, timed(line[2], line[3], line[0]))] if line[2] else []
-    is_mixed = len({package for package, _ in found}) > 1
-    return [
-        one._replace(name=f"{package} {one.name}") if is_mixed else one for package, one in found
-    ]
+def _by_target(
+    text: str, line: re.Pattern[str], message: Callable[[Any], Iterable[Benchmark]]
+) -> list[Benchmark]:
+    """Crates may use one name. Cargo says which it runs, but several may be called `bench`."""
+    parts, found = ["", *_TARGET.split(text)], list[Benchmark]()
+    for target, part in zip(parts[::2], parts[1::2], strict=True):
+        printed = (timed(one[1], one[2], one[0]) for one in line.finditer(part))
+        found += [one.within(target) for one in list(from_json(part, message)) or printed]
+    return apart(found)
+
+
+@only_with("ns/op")
+def go(text: str) -> Iterator[Benchmark]:
+    """With -json, the same text comes in pieces, and those of packages may be mixed."""
+    pieces: dict[str, list[str]] = {}
+    for event, _, _ in documents(text):
+        if isinstance(event, dict) and "Action" in event and isinstance(event.get("Output"), str):
+            pieces.setdefault(str(event.get("Package")), []).append(event["Output"])
+    package = name = ""
+    for line in _GO.finditer("\n".join(map("".join, pieces.values())) or text):
+        package, name = line["package"] or package, line["name"] or name
+        if name and (time := line["time"] or line["late"]):
+            short = re.sub(r"-\d+$", "", name)  # the value of -cpu, unless that is 1
+            longer = (f"{package} {short}".strip(), name, f"{package} {name}".strip())
+            yield timed(short, time, line[0])._replace(longer=longer)

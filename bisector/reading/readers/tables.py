@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bisector.reading import labels
@@ -15,7 +15,15 @@ _RULE = re.compile(r"[-=+|:\s\u2500-\u257f]+")
 _BARS = "|│┃"
 _SPLITS = (f" *[{_BARS}] *", r" *\t\s*| {2,}", r", ?", r" (?![(\[])")
 _UNIT = re.compile(rf"[(\[](?:in )?({RATE_UNIT}|{TIME_UNIT})[)\]]", re.I)
-_CELL = re.compile(rf"\**({NUMBER})(?: ?(?:±|\+/?-) ?{NUMBER})?\**", re.I)
+_CELL = re.compile(
+    rf"\**({NUMBER})(?: ?(?:±|\+/?-) ?{NUMBER})?(?: ?({RATE_UNIT}|{TIME_UNIT}))?\**", re.I
+)
+_FAILED = re.compile(r"\b(fail|err|timeout)", re.I)
+_TALLY = re.compile(
+    r"(# ?|total |num |n )?(req(uest)?s|calls|count|total|iter(ation)?s|loops|rounds|runs|samples"
+    r"|ops|ok|success(es)?|completed|fail(s|ed|ures)|errors|timeouts)",
+    re.I,
+)
 _COUNTER = re.compile(r"(epoch|iter|iteration|step|run|trial|round|rep|repeat)s?", re.I)
 _WIDEST = 2000  # characters of a header
 
@@ -26,6 +34,8 @@ class _Figured(NamedTuple):
     at: int
     name: str
     unit: Unit
+    is_minor: bool = False
+    is_in_cells: bool = False  # each has its own unit
 
 
 def table(text: str) -> list[Benchmark]:
@@ -54,7 +64,7 @@ def _cells(line: str, split: str) -> list[str]:
 def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
     """The figures of the table whose header this is, and how many rows it has."""
     header = _cells(lines[at], split)
-    if len(header) < 2 or not (columns := _figure_columns(header)):
+    if len(header) < 2 or not (columns := _figure_columns(header, _cells(lines[at + 1], split))):
         return [], 0
     rows: list[tuple[list[str], str]] = []
     for index in range(at + 1, len(lines)):
@@ -62,26 +72,50 @@ def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
         if len(cells) < len(header) and split == _SPLITS[1]:  # a wide cell left one space only
             cells = lines[index].split()
         if len(cells) == len(header) + 1:  # the index has no heading, or a name has a space
-            cells[:2] = [" ".join(cells[:2])] if columns[0].at else cells[1:2]
+            cells[:2] = [" ".join(cells[:2])] if min(columns).at else cells[1:2]
         if len(cells) != len(header) or not re.search(r"\d", lines[index]):
             break
-        if not any(_CELL.fullmatch(cells[column.at]) for column in columns) and not rows:
+        if not rows and not any(_is_figure(cells[column.at], column) for column in columns):
             break
         rows.append((cells, lines[index]))
     return list(_figures(header, columns, rows)), len(rows)
 
 
-def _figure_columns(header: list[str]) -> list[_Figured]:
-    """Rates if there are any; and of one quantity's statistics, the best."""
-    best: dict[str, tuple[int, _Figured]] = {}
+def _is_figure(cell: str, column: _Figured) -> bool:
+    found = _CELL.fullmatch(cell)
+    return bool(found and not column.is_minor and bool(found[2]) == column.is_in_cells)
+
+
+def is_header(line: str) -> bool:
+    """Going by the line alone."""
+    splits = _SPLITS if _may_be_header(line, "0") else ()
+    headers = (cells for split in splits if len(cells := _cells(line, split)) > 1)
+    return any(_figure_columns(cells, ["1 s"] * len(cells)) for cells in headers)
+
+
+def _figure_columns(header: list[str], first_row: list[str]) -> list[_Figured]:
+    """The main ones are rates if there are any; and of one quantity's statistics, the best."""
+    in_cells = [(found := _CELL.fullmatch(cell)) and found[2] for cell in first_row]
+    if len(first_row) != len(header) or sum(map(bool, in_cells)) < 2:
+        in_cells = [None] * len(header)
+    best: dict[tuple[str, str], tuple[int, _Figured]] = {}
+    every = []
     for at, cell in enumerate(header):
         stated = _UNIT.search(cell)
         unit = units.unit(stated[1]) if stated else units.unit_of_label(cell[-100:])
-        name, rank = labels.statistic(_UNIT.sub("", cell).replace("_", " ").strip("* "))
-        if unit and rank is not None and rank < best.get(name.lower(), (99,))[0]:
-            best[name.lower()] = rank, _Figured(at, name, unit)
-    columns = [column for _, column in best.values()]
-    return [column for column in columns if column.unit.kind == "rate"] or columns
+        title = _UNIT.sub("", cell).replace("_", " ").strip("* ")
+        name, rank = labels.statistic(title)
+        if (own := in_cells[at]) and (unit or name != title or name.lower() == "rate"):
+            unit = units.unit(own)
+        if rank is None or _FAILED.search(title) or not (unit or (title and not name)):
+            continue
+        every.append(_Figured(at, title, unit or units.COST, is_minor=True))
+        if unit and rank < best.get((unit.kind, name.lower()), (99,))[0]:
+            best[unit.kind, name.lower()] = rank, _Figured(at, name, unit, False, bool(own))
+    main = [column for _, column in best.values()]
+    main = [column for column in main if column.unit.kind == "rate"] or main
+    taken = {column.at for column in main}
+    return main and [*main, *(column for column in every if column.at not in taken)]
 
 
 def _figures(
@@ -89,30 +123,38 @@ def _figures(
 ) -> Iterator[Benchmark]:
     rows = [(cells, line) for cells, line in rows if not WARM_UP.search(line)]
     is_progress = _COUNTER.fullmatch(header[0])
+    is_alone = sum(not column.is_minor for column in columns) == 1
+    before = range(min(columns).at)
+    full = _names(header, before, rows)
+    # How many requests a row made is a result, unless nothing else tells the rows apart.
+    short = _names(header, [at for at in before if not _TALLY.fullmatch(header[at])], rows)
+    short = short if len(set(short)) == len(set(full)) else full
     for column in columns:
-        found = []
-        for name, (cells, line) in zip(_names(header, columns, rows), rows, strict=True):
+        found, ending = [], "" if is_alone and not column.is_minor else column.name
+        for *names, (cells, line) in zip(short, full, rows, strict=True):
             if cell := _CELL.fullmatch(cells[column.at]):
-                scale, label = column.unit.scale, f"{name} {column.name if columns[1:] else ''}"
-                value, quantum = units.number(cell[1]) * scale, units.quantum(cell[1]) * scale
+                unit = units.unit(cell[2]) if cell[2] else column.unit
+                value = units.number(cell[1]) * unit.scale
+                quantum = units.quantum(cell[1]) * unit.scale
+                name, longer = (f"{one} {ending}".strip() or column.name for one in names)
                 found.append(
-                    Benchmark(label.strip() or column.name, value, column.unit, quantum, line)
+                    Benchmark(name, value, unit, quantum, line, (longer,), column.is_minor)
                 )
         if is_progress and found:  # the first is warm-up
             steady = statistics.median(one.value for one in found[1:] or found)
-            found = [found[-1]._replace(name=column.name, value=steady)]
+            last = found[-1]._replace(name=column.name, longer=())
+            found = [last._replace(value=steady, repeats=len(found))]
         yield from found
 
 
 def _names(
-    header: list[str], columns: list[_Figured], rows: list[tuple[list[str], str]]
+    header: list[str], places: Sequence[int], rows: list[tuple[list[str], str]]
 ) -> list[str]:
-    """From the cells before the first figure; a whole number goes with its heading."""
-    before = range(min(column.at for column in columns))
+    """From the cells at these places; a whole number goes with its heading."""
     return [
         " ".join(
             f"{header[at]} {cells[at]}" if cells[at].isdecimal() else cells[at]
-            for at in before
+            for at in places
             if not re.fullmatch(r"[-\d]*\.[\de+-]*", cells[at])
         )
         for cells, _ in rows

@@ -1,0 +1,34 @@
+"""Locust's summary, whose times are whole milliseconds though it doesn't say so."""
+
+import re
+from collections.abc import Iterator
+
+from bisector.reading import speed_units as units
+from bisector.reading.readers.base import Benchmark, only_with, timed
+
+_HEADER = re.compile(r"^(?:Type +| )Name +# reqs +# fails .*req/s", re.M)
+_ROW = re.compile(
+    r"^ *(\S.{0,300}?) +\d+ +\d+\([\d.]+%\) \|? *(\d+) +\d+ +\d+ +\d+ +\| +(\d+\.\d+) +[\d.]+$",
+    re.M,
+)
+_PERCENTILES = re.compile(r"^(?:Type +| )Name +((?:[\d.]+% +)+)# reqs\n((?:.+\n?)*)", re.M)
+
+
+@only_with("# reqs")
+def locust(text: str) -> Iterator[Benchmark]:
+    """Of the tables that it prints as it goes, the last covers the whole run."""
+    if not (headers := list(_HEADER.finditer(text))):
+        return
+    summary = text[headers[-1].end() :]
+    for row in _ROW.finditer(summary):
+        name = " ".join(row[1].split())
+        yield Benchmark(name, float(row[3]), units.unit("req/s"), units.quantum(row[3]), row[0])
+        yield timed(f"{name} mean", f"{row[2]} ms", row[0])._replace(is_minor=True)
+    for heading, rows in _PERCENTILES.findall(summary):
+        titles = heading.split()
+        for line in rows.splitlines():
+            name, *cells = line.rsplit(None, len(titles) + 1) or [""]
+            for title, cell in zip(titles, cells, strict=False):
+                if cell.isdecimal() and title in ("50%", "95%", "99%"):
+                    one = timed(" ".join([*name.split(), title]), f"{cell} ms", line)
+                    yield one._replace(is_minor=True)

@@ -1,0 +1,151 @@
+"""All the benchmarks in a run's output: their names, and how a later run's are matched to them."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from bisector.reading import labels
+from bisector.reading import speed_units as units
+from bisector.reading.readers import LAST_RESORT, PARTIAL, READERS, Benchmark
+from bisector.reading.readers.base import numbered
+from bisector.reading.reading import NAMES, steady
+from bisector.reading.speed_lines import Printed, scan
+from bisector.reading.tidying import tidied
+
+LINES = "lines"  # in place of a reader's name
+_AND = " and "  # between several readers' names
+
+# Of the first run, by the name that reports use: its own name, its unit, what that is per,
+# whether higher is better, and its longest name. This is stored, and may lack the last.
+Known = dict[str, list[Any]]
+
+
+def from_tools(text: str) -> tuple[str, list[Benchmark]]:
+    """The readers that find anything, and what they find."""
+    lesser = (*PARTIAL, *LAST_RESORT)
+    found = {name: list(READERS[name](text)) for name in READERS if name not in lesser}
+    if tool := _AND.join(name for name in found if found[name]):
+        return tool, _merged(one for each in found.values() for one in each)
+    tries = ((name, by_reader(name, text)) for name in READERS if name in lesser)
+    return next((tried for tried in tries if tried[1]), ("", []))
+
+
+def by_reader(tool: str, text: str) -> list[Benchmark]:
+    if tool == LINES:
+        return from_series(series(text))
+    found = _merged(one for name in tool.split(_AND) for one in READERS[name](text))
+    if found and tool in PARTIAL:
+        own = by_reader(LINES, without(text, tool, found))
+        taken = {one.name for one in found}
+        own = [one for one in own if one.unit.kind != "number" and one.name not in taken]
+        found += [one._replace(is_minor=one.unit.kind != "rate") for one in own]
+    return found
+
+
+def _merged(found: Iterable[Benchmark]) -> list[Benchmark]:
+    """Repetitions become their median, and each benchmark gets the first name that is its own."""
+    groups: dict[str, list[Benchmark]] = {}
+    for one in found:
+        groups.setdefault(one.names[-1], []).append(one)
+    merged = [
+        group[-1]._replace(value=statistics.median(one.value for one in group), repeats=len(group))
+        if group[1:]
+        else group[0]
+        for group in groups.values()
+    ]
+    if len({one.name for one in merged}) == len(merged):
+        return merged
+    uses = Counter(use for one in merged for use in enumerate(one.names))
+    own = [
+        next((name for at, name in enumerate(one.names) if uses[at, name] == 1), one.names[-1])
+        for one in merged
+    ]
+    named = (
+        one._replace(name=name, longer=one.names) for one, name in zip(merged, own, strict=True)
+    )
+    return numbered(named)
+
+
+def series(text: str) -> list[Printed]:
+    return unmixed(scan(tidied(text)))
+
+
+def unmixed(found: Iterable[Printed]) -> list[Printed]:
+    """Each is one benchmark's, and none is a spread."""
+    apart = (one for one in found if not one.is_mixed)
+    return [one for one in apart if labels.statistic(one.label or one.name)[1] is not None]
+
+
+def without(text: str, tool: str, found: Sequence[Benchmark]) -> str:
+    lines = {line for one in found for line in one.line.split("\n")}
+    kept = "\n".join(line for line in text.split("\n") if line not in lines)
+    if tool in LAST_RESORT:
+        return re.sub(r"(?ms)^Profile Statistics.*|^\{\s*\"Time\".*", "", kept)
+    return kept
+
+
+def subject(printed: Printed) -> str:
+    """Its key as a person would name it: the heading, and the words and numbers of its line."""
+    title, _, key = printed.key.rpartition("\t")
+    words = re.sub(r"^(rate|time|size|json) |[#\[\]]", " ", key).split()
+    return " ".join([title, *dict.fromkeys(words)]).strip() or NAMES[printed.unit.kind]
+
+
+def from_series(found: Sequence[Printed]) -> list[Benchmark]:
+    return numbered(
+        Benchmark(subject(s), steady(s.values)[0], s.unit, s.quantum, s.line, repeats=len(s.values))
+        for s in found
+    )
+
+
+def known_as(one: Benchmark, higher_is_better: bool) -> list[Any]:
+    return [one.name, one.unit.name, one.unit.per, higher_is_better, one.names[-1]]
+
+
+def matched(
+    found: Sequence[Benchmark], known: Known
+) -> tuple[dict[str, Benchmark], list[Benchmark]]:
+    """Those of the first run, in its units; and the new ones.
+
+    One that is missing, or whose unit can't be converted, is in neither.
+    """
+    by_longest = {one.names[-1]: one for one in found}
+    claimed = {about[4] for about in known.values() if about[4:]}
+    # A benchmark may have moved to another file or package.
+    by_any: dict[str, list[Benchmark]] = {}
+    for one in (one for longest, one in by_longest.items() if longest not in claimed):
+        for name in set(one.names):
+            by_any.setdefault(name, []).append(one)
+    same = {}
+    for name, (own, unit, per, _, *longest) in known.items():
+        is_there = longest and longest[0] in by_longest
+        alike = [by_longest[longest[0]]] if is_there else by_any.get(own, [])
+        if not alike or (longest and alike[1:]):
+            continue
+        one = alike[0]
+        if not is_there:
+            claimed |= {other.names[-1] for other in alike}
+            one = one._replace(value=statistics.median(other.value for other in alike))
+        scale = 1.0 if one.unit.name == unit else units.factor(one.unit.name, unit)
+        if scale and scale != 1:
+            one = one._replace(value=one.value * scale, quantum=one.quantum * scale)
+        if scale and one.unit.per == per:
+            same[name] = one
+    new = [one for one in found if one.names[-1] not in claimed and one.name not in known]
+    return same, new
+
+
+def asked_for(pattern: str, names: Mapping[str, Sequence[str]]) -> list[str]:
+    """The figures that one --metric means. Each has other names too."""
+    if pattern in names:
+        return [pattern]
+    exact = [name for name, others in names.items() if pattern in others]
+    # Not fnmatch, to which the brackets of `test_load[json]` are a set of letters.
+    glob = re.escape(re.sub(r"\*+", "*", pattern)).replace(r"\*", ".*").replace(r"\?", ".")
+    return exact or [
+        name
+        for name, others in names.items()
+        if any(re.fullmatch(glob, n) for n in (name, *others))
+    ]
