@@ -99,7 +99,7 @@ class DockerRunner:
         if state.get("Error"):
             raise DockerException(state["Error"])
         seconds = _timestamp(state["FinishedAt"]) - _timestamp(state["StartedAt"])
-        return Finished(state["ExitCode"], capture.text(), max(seconds, 1e-3))
+        return Finished(state["ExitCode"], capture.text(), max(seconds, 1e-3), whole=capture)
 
     def _create(self, job: Job, name: str) -> None:
         proxies = {key: value for key, value in os.environ.items() if key in PROXIES}
