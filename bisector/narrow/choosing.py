@@ -72,10 +72,8 @@ def _choices(journal: Journal) -> dict[str, None]:
 def _time_or_not(task: Task, rounds: int) -> Chosen | None:
     """A number without a unit is a time if the whole process grows and shrinks with it."""
     old, new = (task.journal.runs(STAGE, end) for end in (0, 1))
-    figure, process = (
-        Scores(BARE_TIME, *([of(run) for run in runs] for runs in (old, new)))
-        for of in (lambda run: run.figures[BARE], lambda run: run.seconds)
-    )
+    figure = paired(Metric(BARE, "", False), old, new)
+    process = paired(WALL, old, new)
     if abs(figure.loss) < task.request.min_change or rounds > _MOST_ROUNDS_FOR_A_UNIT:
         return Chosen(BARE, [])
     if rounds < _FEWEST_ROUNDS:
@@ -108,7 +106,9 @@ def _benchmark(task: Task, rounds: int, cleared: set[str]) -> Chosen | None:
     if request.command != "run":  # which looks for no direction, and clears nothing
         return Chosen([*minor, *main][0].metric.name, [])
     unsettled = []
-    for one in (one for one in [*main[:1], *minor[:_LISTED], *main[1:]] if one.metric.name not in cleared):
+    for one in (
+        one for one in [*main[:1], *minor[:_LISTED], *main[1:]] if one.metric.name not in cleared
+    ):
         if (verdict := _verdict(task, one, len(scores))) == "culprit":
             return Chosen(one.metric.name, [])
         if verdict == "no_regression":
@@ -155,7 +155,9 @@ def minor_figures(task: Task, old: Sequence[Run], new: Sequence[Run]) -> list[Me
 
 
 def paired(metric: Metric, old: Sequence[Run], new: Sequence[Run]) -> Scores:
-    both = [[run.figures.get(metric.name, 0) for run in pair] for pair in zip(old, new, strict=False)]
+    both = [
+        [run.figures.get(metric.name, 0) for run in pair] for pair in zip(old, new, strict=False)
+    ]
     both = [pair for pair in both if min(pair) > 0]
     return Scores(metric, [pair[0] for pair in both], [pair[1] for pair in both])
 
@@ -165,7 +167,9 @@ def _verdict(task: Task, scores: Scores, among: int) -> str:
     request = task.request
     confidence = 1 - (1 - request.confidence) / among
     search = Search(2, Settings(confidence, request.min_change))
-    is_flipped = scores.loss < 0 if is_guessed(task.journal, scores.metric) else request.find == "fix"
+    is_flipped = (
+        scores.loss < 0 if is_guessed(task.journal, scores.metric) else request.find == "fix"
+    )
     for number, pair in enumerate(zip(scores.old, scores.new, strict=True)):
         for end in shuffled(2, number, 0):
             value = pair[end] if scores.metric.higher_is_better else 1 / pair[end]
@@ -188,7 +192,7 @@ def list_the_others(task: Task) -> None:
     named = [f"{one.metric.name} ({change.change:+.0%})" for one, change in moved[:_LISTED]]
     summary = f"Of {len(scores) + 1} benchmarks, {journal.chosen} was judged. "
     summary += f"These moved too: {', '.join(named)}." if moved else "No other moved clearly."
-    if gone := Sides(*(journal.runs(STAGE, end) for end in (1, 0))).new_benchmarks:
+    if gone := Sides(journal.runs(STAGE, 1), journal.runs(STAGE, 0)).new_benchmarks:
         summary += f" The newer end no longer prints {listed(sorted(gone))}."
     rows = []
     for one in scores if request.metric else [one for one, _ in moved]:

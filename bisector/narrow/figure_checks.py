@@ -23,11 +23,18 @@ _SLOWER, _SECONDS = 0.2, 0.05  # what the whole process must lose, since start-u
 _STAMPS = re.compile(r"\d+([-:/]\d+){2}([.,]\d+)?|\S*/\S*/\S*|\w*[a-zA-Z_]\d[\w.]*|\d+(\.\d+){2,}")
 
 
-def process_slowed(task: Task, old: Sequence[Run], new: Sequence[Run]) -> tuple[float, float] | None:
+def process_slowed(
+    task: Task, old: Sequence[Run], new: Sequence[Run]
+) -> tuple[float, float] | None:
     """The seconds of each side, if a figure that the user didn't pick leaves out such a loss."""
     request = task.request
     pairs = [(one.seconds, other.seconds) for one, other in zip(old, new, strict=False)]
-    if task.journal.metric == WALL or request.metric or request.workload in WORKLOADS or len(pairs) < 3:
+    if (
+        task.journal.metric == WALL
+        or request.metric
+        or request.workload in WORKLOADS
+        or len(pairs) < 3
+    ):
         return None
     before, after = zip(*pairs, strict=True)
     change = ratio(before, after, request.confidence)
@@ -54,7 +61,9 @@ class FigureChecks(Clearing):
 
     def _other_work(self) -> str | None:
         task, first = self.task, self.journal.reading()
-        line = WorkLine(task, self.source, self.variant, self.found.stage, dict(enumerate(self.found.line)))
+        line = WorkLine(
+            task, self.source, self.variant, self.found.stage, dict(enumerate(self.found.line))
+        )
         named = {self.journal.metric.name, *(first.choices if first else ())}
         if not (found := line.difference(self.found.ends, named if self.request.metric else None)):
             return None
@@ -84,13 +93,17 @@ class FigureChecks(Clearing):
         first = self.journal.reading()
         for metric in self.journal.metrics if first and all(self.runs) else ():
             old, new = ({run.figures.get(metric.name) == 0 for run in runs} for runs in self.runs)
-            is_lost = (new, old) if metric.higher_is_better == (self.request.find != "fix") else (old, new)
+            is_lost = (
+                (new, old)
+                if metric.higher_is_better == (self.request.find != "fix")
+                else (old, new)
+            )
             if is_lost == ({True}, {False}) and first and metric.name in first.choices:
                 return f"{metric.name} is 0 on one end only, so its change can't be measured."
         return None
 
     def _minor_figures(self) -> str | None:
-        """A tail, or a time beside a rate. These needn't be level, but must not plainly be worse."""
+        """A tail, or a time beside a rate. It needn't be level, but must not be plainly worse."""
         minor = choosing.minor_figures(self.task, *self.runs)
         sought = -1 if self.request.find == "fix" else 1
         for scores in (choosing.paired(metric, *self.runs) for metric in minor):

@@ -54,12 +54,16 @@ def told(found: Difference, old: str, new: str) -> str:
     return f"{old if before else new} {happens} and {new if before else old} doesn't"
 
 
-def sides(before: Sequence[Run], after: Sequence[Run], change: Change | None, metric: Metric) -> Sides:
+def sides(
+    before: Sequence[Run], after: Sequence[Run], change: Change | None, metric: Metric
+) -> Sides:
     """`change` is from the one to the other."""
     is_clear = change and math.prod(change.interval) > 0 and change.change > -1
-    speed = (1 + change.change) ** (1 if metric.higher_is_better else -1) if change and is_clear else 1
-    measured = ([run for run in runs if run.value and run.work] for runs in (before, after))
-    return Sides(next(measured), next(measured), speed, metric.higher_is_better)
+    speed = (
+        (1 + change.change) ** (1 if metric.higher_is_better else -1) if change and is_clear else 1
+    )
+    old, new = ([run for run in runs if run.value and run.work] for runs in (before, after))
+    return Sides(old, new, speed, metric.higher_is_better)
 
 
 def unsteady(journal: Events) -> set[Trait]:
@@ -80,12 +84,15 @@ class WorkLine:
     stage: str
     candidates: Mapping[int, Candidate]
 
-    def difference(self, change: Change | None, judged: Collection[str] | None) -> Difference | None:
+    def difference(
+        self, change: Change | None, judged: Collection[str] | None
+    ) -> Difference | None:
         """Between the ends."""
         journal, ends = self.task.journal, (min(self.candidates), max(self.candidates))
 
         def compared(fewest: int) -> Difference | None:
-            both = sides(*(self._runs(at, fewest) for at in ends), change, journal.metric)
+            before, after = (self._runs(at, fewest) for at in ends)
+            both = sides(before, after, change, journal.metric)
             return difference(both, judged) and difference(both, judged, unsteady(journal))
 
         found = compared(0)
@@ -106,7 +113,10 @@ class WorkLine:
 
     def _runs(self, position: int, fewest: int) -> list[Run]:
         task, candidate = self.task, self.candidates[position]
-        runs = [*task.journal.runs(self.stage, position), *task.journal.runs(self._own_stage, position)]
+        runs = [
+            *task.journal.runs(self.stage, position),
+            *task.journal.runs(self._own_stage, position),
+        ]
         while len(runs) < fewest and candidate.rev not in self.source.skipped():
             runs.append(task.measurer.measure(self.source, candidate, self.variant))
             task.record(self._own_stage, position, candidate, runs[-1], quietly=True)

@@ -96,7 +96,10 @@ def _traits(run: Run) -> dict[Trait, Value]:
     printed = [name for name in run.figures if name not in (WALL.name, *MEMORY)]
     return {
         # Only the words of an error line are kept, which may differ from run to run.
-        **{Trait(kind, "" if kind == "error" else what): (what,) for kind, what in work.faults.items()},
+        **{
+            Trait(kind, "" if kind == "error" else what): (what,)
+            for kind, what in work.faults.items()
+        },
         **{Trait("benchmark", name): (name,) for name in printed},
         **{Trait("repeats", name): (str(work.repeats.get(name, 1)),) for name in printed},
         **{Trait("count", label): tuple(values) for label, values in work.counts.items()},
