@@ -28,7 +28,7 @@ from bisector.reading.recognising import Wanted
 from bisector.reading.speed_lines import clean
 from bisector.reading.suites import asked_for
 
-__all__ = ["Ambiguous", "NoFigure", "Reading", "check_pattern", "read"]
+__all__ = ["Ambiguous", "NoFigure", "Reading", "asked_for", "check_pattern", "read"]
 
 
 def read(
