@@ -68,7 +68,11 @@ class Builder:
         names = self.cache.obtain(
             "tools", digest(prefix, _NAMES_VERSION), lambda to: _plain_names(prefix, to)
         )[0]
-        return Tools([names / "cached", names / "bin"], [prefix, names], prefix)
+        path, folders = [names / "cached", names / "bin"], [prefix, names]
+        if recipe.toolkit:
+            cuda = conda.install(self.cache, recipe.toolkit, "CUDA and cuDNN", self.progress)
+            path, folders = [cuda / "bin", *path], [*folders, cuda]
+        return Tools(path, folders, prefix)
 
     def build(
         self, recipe: Recipe, tree: Path, folder: Path, sees: Sequence[Path] = ()
