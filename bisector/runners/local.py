@@ -83,7 +83,7 @@ class LocalRunner:
         reaper.join()
         reader.join(5)
         status = process.returncode if process.returncode >= 0 else 128 - process.returncode
-        return Finished(status, capture.text(), ended_at[0] - started, not in_time)
+        return Finished(status, capture.text(), ended_at[0] - started, not in_time, capture)
 
 
 def _kill_marked(doomed: Callable[[str], bool]) -> None:
