@@ -12,6 +12,8 @@ from bisector.core.progress import Progress
 from bisector.report.redact import hide_secrets
 from bisector.report.text import plain, plain_lines
 
+_SOON = 30  # seconds
+
 
 def console(stderr: bool = False) -> Console:
     """One that takes all text as it is: no markup, no emoji codes, no wrapping."""
@@ -32,7 +34,7 @@ class Display(Progress):
         self._live: Live | None = None
         self._doing = self._left = self._files = ""
         self._said_at = (0.0, 0.0)  # the time and the part done, at a build's last plain line
-        self._candidates = 0
+        self._question, self._due = "", 0.0
         self._workers: dict[str, str] = {}
 
     @contextmanager
@@ -62,11 +64,16 @@ class Display(Progress):
             self.say(f"  {self._doing}{self._files or ': still going'}")
         self._draw()
 
-    def remaining(self, candidates: int, seconds: float) -> None:
-        self._left = f"{candidates} candidate(s) left, about {span(seconds)} to go"
-        if candidates != self._candidates and not self._live:
+    def asking(self, question: str, seconds: float | None) -> None:
+        """In a pipe, an estimate is given again only once the last one has proved wrong."""
+        estimate = "" if seconds is None else f"About {span(max(seconds, 1))} for this."
+        self._left, now = f"{question} {estimate}".strip(), time.monotonic()
+        is_off = seconds is not None and abs(now + seconds - self._due) > max(_SOON, seconds / 2)
+        is_long = seconds is not None and seconds > _SOON
+        if not self._live and ((question and question != self._question) or (is_off and is_long)):
             self.say(self._left)
-        self._candidates = candidates
+            self._due = now + (seconds or 0)
+        self._question = question
         self._draw()
 
     def workers(self, states: Mapping[str, str]) -> None:

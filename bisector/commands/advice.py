@@ -3,6 +3,8 @@
 import math
 import statistics
 
+import msgspec
+
 from bisector.commands import command_lines
 from bisector.commands.plan import Plan
 from bisector.core.events import StageOpened
@@ -11,7 +13,7 @@ from bisector.core.request import Request
 from bisector.narrow.findings import Findings, Step
 from bisector.narrow.task import Task
 from bisector.projects.built_in import MEMORY
-from bisector.report.figures import quantity
+from bisector.report.figures import amount, quantity
 from bisector.strategy import ratio
 
 _NOTICED = 2  # MiB: memory is only glanced at while time is judged
@@ -76,7 +78,8 @@ def _other_metrics(plan: Plan, task: Task, found: Findings) -> list[Advice]:
         if name in MEMORY and abs(statistics.median(after) - statistics.median(before)) < _NOTICED:
             continue
         if min(worse * math.log1p(bound) for bound in change.interval) > request.min_change:
-            text = f"Another figure did change: {name}, by {change.change:+.0%}. Chase that."
+            how = amount(msgspec.to_builtins(metric), change.change)
+            text = f"Another figure did change: {name} is {how}. Chase that."
             if name in MEMORY:
                 old, new = (
                     quantity(statistics.median(side), metric.unit) for side in (before, after)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from bisector.core.evidence import CulpritFacts, Evidence
 from bisector.core.gpus import GpuRun
 from bisector.core.records import (
+    AccountPart,
     Advice,
     Cause,
     Change,
@@ -56,6 +57,7 @@ class StageOpened(Event, tag="stage"):
     variant: str
     size: int
     evidence: bool
+    seed: int = 0  # of the order of its runs
 
 
 class Built(Event, tag="build"):
@@ -189,17 +191,18 @@ class Noted(Event, tag="note"):
 
 
 class Narrowed(Event, tag="narrowed"):
-    """So that a report written after a kill says how far the search had come."""
+    """How far a search had come, in a journal that has no unfinished `Concluded` to say so."""
 
     suspects: list[str]
 
 
 class StageDone(Event, tag="done"):
-    """Under these settings the stage needs no more runs. A step is its position and width."""
+    """What the stage has found under these settings. A step is its position and width."""
 
     stage: str
     settings: dict[str, float | None]
     steps: list[tuple[int, int]]
+    changed: list[int] | None = None  # the positions that differ from the good end, as is sought
 
 
 class Blame(Struct):
@@ -223,10 +226,11 @@ class Blame(Struct):
     diffstat: str | None = None
     merged_by: str | None = None
     undone: Undone | None = None
+    changes_benchmark: list[str] = []
 
 
 class Concluded(Event, tag="verdict"):
-    """The answer. `stage` is the outermost one; `versus` is a comparison's, by position."""
+    """The answer so far. `stage` is the outermost one; `versus` is a comparison's, by position."""
 
     verdict: Verdict
     stage: str
@@ -240,6 +244,8 @@ class Concluded(Event, tag="verdict"):
     mended: list[MendedStep] = []
     doubt: str | None = None
     portable: Portable | None = None
+    account: list[AccountPart] = []
+    finished: bool = True
 
 
 class Explained(Event, tag="evidence"):

@@ -15,8 +15,8 @@ class Progress:
     def building(self, done: int, total: int, seconds_left: float | None) -> None:
         """How many of the present build's files are compiled."""
 
-    def remaining(self, candidates: int, seconds: float) -> None:
-        """How many candidates are still suspected, and about how long that will take."""
+    def asking(self, question: str, seconds: float | None) -> None:
+        """What the next runs are for, if the last line hasn't said; and how long that may take."""
 
     def workers(self, states: Mapping[str, str]) -> None:
         """What each worker of the cluster is doing."""

@@ -12,6 +12,8 @@ Verdict = Literal["culprit", "range", "gradual", "no_regression", "inconclusive"
 # commit: a commit made the change. wheel: narrowed to releases only. packaging: source builds of
 # the two releases don't differ. missing_fix: it made the good branch faster; the bad end lacks it.
 Cause = Literal["commit", "wheel", "packaging", "missing_fix"]
+# slow_down takes the place of speed_up in a search for a fix.
+PartKind = Literal["culprit", "speed_up", "slow_down", "slide", "unexplained"]
 Revert = Literal["confirmed", "refuted", "not_tried"]
 KILLED = "was killed for memory"
 
@@ -62,6 +64,15 @@ class Lines(TypedDict):
     of: int
     change: float
     text: str  # the start of that file
+
+
+class AccountPart(TypedDict):
+    """A part of the difference between the ends, which lies in the revs from `first` to `last`."""
+
+    kind: PartKind
+    first: str | None  # both are None for what is left over
+    last: str | None
+    change: float  # on the way from the good end to the bad
 
 
 class MendedStep(TypedDict):

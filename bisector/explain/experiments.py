@@ -11,7 +11,7 @@ from bisector.core.records import Revert, Submodule
 from bisector.history import derive, diffs
 from bisector.history.submodules import LostPin
 from bisector.narrow import mends
-from bisector.narrow.findings import Findings, Step, size
+from bisector.narrow.findings import Findings, Step, at_the_tip, part_of, size
 from bisector.narrow.stage import checking
 from bisector.narrow.task import EndFails, Task
 from bisector.profiles import clues
@@ -52,6 +52,9 @@ def revert(task: Task, step: Step) -> Gathered:
     status: Revert
     if undoes:
         status, summary = "confirmed", f"Reverting {what} on the bad end undoes the change."
+    elif size(at_the_tip(step).change) < task.request.min_change:
+        status = "not_tried"
+        summary = "Beside all that later commits added, its cost is too small for a revert to show."
     elif found.steps or found.verdict == "no_regression":
         status = "refuted"
         summary = f"Reverting {what} on the bad end doesn't undo the change. Later commits may "
@@ -122,15 +125,15 @@ def _walk(task: Task, step: Step, path: str, old: str, new: str) -> Gathered:
     with suppress(EndFails):
         found = on(commit)
     found = found or on(str(step.after.parent))
-    inner = max(found.steps, key=lambda inner: inner.share, default=None)
-    if inner is None or not inner.blamed or size(inner.change) < size(step.change) / 2:
+    inner = max(found.steps, key=lambda inner: size(inner.change), default=None)
+    if inner is None or not inner.blamed or part_of(step, inner) < 1 / 2:
         return Gathered([evidence("submodule", f"No one commit of {path} explains the change.")])
     candidates = [behind[rev] for rev in inner.blamed]
     described = store.describe(candidates, urls[0] if urls else "")
     task.journal.add(Described(described))
     which = "the commit is" if len(candidates) == 1 else f"it is one of {len(candidates)}, up to"
     summary = f"Of {len(pins) - 1} commits in {path}, {which} {candidates[-1][:10]}, "
-    summary += f'"{described[candidates[-1]]["subject"]}" ({inner.change.change:+.0%}).'
+    summary += f'"{described[candidates[-1]]["subject"]}" ({task.amount(inner.change)}).'
     before, after = (
         task.journal.median(found.stage, inner.position + at) for at in (-1, len(inner.among) - 1)
     )

@@ -3,14 +3,24 @@
 from bisector.history import derive
 from bisector.history.repository import Repository
 
+_MOST_TWINS = 3  # since each costs two builds
 
-def twin(repo: Repository, rev: str, line: list[str]) -> str | None:
-    """The commit on another line that has the same patch, or else the same subject."""
-    subject = repo.describe([rev])[rev]["subject"]
-    described = repo.describe(line[1:])
-    named = [other for other, about in described.items() if about["subject"] == subject]
-    found = [*_same_patch(repo, rev, line[-1]), *named]
-    return next((other for other in found if other in described), None)
+
+def twins(repo: Repository, rev: str, line: list[str]) -> list[str]:
+    """The commits after the first of `line` that may be copies of `rev`, the likeliest first.
+
+    Those with its patch, those that say so, and those with its subject that touch its files.
+    """
+    described, touched = repo.describe([rev, *line[1:]]), set(repo.changed_paths(rev))
+    said = repo.git("log", "--format=%H", "-F", f"--grep={rev[:10]}", f"{rev}..{line[-1]}").split()
+    named = [
+        other
+        for other in line[1:]
+        if described[other]["subject"] == described[rev]["subject"]
+        and touched.intersection(repo.changed_paths(other))
+    ]
+    found = dict.fromkeys([*_same_patch(repo, rev, line[-1]), *said, *named])
+    return [other for other in found if other in line[1:]][:_MOST_TWINS]
 
 
 def _same_patch(repo: Repository, rev: str, tip: str) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from bisector.candidates.source import Candidate
 from bisector.core.inputs import words
+from bisector.narrow.findings import Step
 from bisector.narrow.task import Task
 
 _BENCHMARK = re.compile(r"(^|[/_.-])(bench\w*|perf|performance|tests?|timings?)($|[/_.\d-])", re.I)
@@ -38,12 +39,23 @@ def changing(task: Task, good: str, bad: str) -> list[str]:
     own = [path for path in own if path not in task.request.paths]
     if not own:
         return []
-    log = ("log", "-z", "--format=", "--name-only", "--no-renames", "-m", f"{good}...{bad}", "--")
+    # The edge of a shallow clone seems to have no parent, and so to add every file.
+    log = ["log", "-z", "--format=", "--name-only", "--no-renames", "-m", "--min-parents=1"]
+    log += [f"{good}...{bad}", "--"]
     tops = sorted({path.partition("/")[0] for path in own})
     touched = (
         task.project.repo.git("--literal-pathspecs", *log, *tops).replace("\n", "\0").split("\0")
     )
     return sorted(set(own).intersection(touched))
+
+
+def changed_by(task: Task, step: Step) -> list[str]:
+    """The files that --run names, and of which the step's two sides ran different versions."""
+    if step.after.kind != "commit":
+        return []
+    old, new = step.before.rev, step.after.rev
+    touched = set(task.project.repo.changed_paths(new, old)).difference(dict(step.after.pinned))
+    return sorted(touched.intersection(named(task, old), named(task, new)))
 
 
 def version_at(task: Task, rev: str, paths: Sequence[str]) -> tuple[tuple[str, str], ...]:

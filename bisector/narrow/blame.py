@@ -1,11 +1,13 @@
-"""What must hold before a step is put on a revision. A check gives its cause of doubt, if any."""
+"""Checks on a step that is about to be blamed: does it come from the revision, or from us?"""
 
 from dataclasses import replace
+from itertools import pairwise
 
-from bisector.candidates.source import Candidate, like
+from bisector.candidates.source import like
 from bisector.core.events import Unpatched
-from bisector.narrow import benchmark, configuration
+from bisector.narrow import benchmark, same_work
 from bisector.narrow.findings import Step, agree, size
+from bisector.narrow.gaps import Doubted, Gap, Line, Stands
 from bisector.narrow.stage import compare, remains
 from bisector.narrow.task import EndFails, Task
 
@@ -15,99 +17,121 @@ _SMALL_BESIDE_ANOTHER = 0.29  # for a lesser step, which what runs leave in a tr
 _AGREES = 1.5  # the factor within which a second measurement of a step must fall
 
 
-def _at(step: Step) -> str:
-    return f"The speed changes by {step.change.change:+.0%} at {step.after.name}"
+def doubted(task: Task, step: Step, but: str) -> Doubted:
+    return Doubted(
+        f"It gets {task.amount(step.change)} at {step.after.name}, but {but}, so no commit is "
+        "blamed for that."
+    )
 
 
-def of_our_making(task: Task, step: Step) -> str | None:
-    """A step that comes from how we build or run the two sides."""
-    if len({step.before.toolchain, *(candidate.toolchain for candidate in step.among)}) > 1:
-        return f"{_at(step)} where the toolchain changes, so no commit is blamed for that."
+def of_our_making(task: Task, gap: Gap, step: Step) -> Doubted | None:
+    if any(candidate.toolchain != step.before.toolchain for candidate in step.among):
+        return doubted(task, step, "that is where the toolchain changes")
     if not step.blamed:
-        return "The ends differ in speed, yet not in anything that the workload loads."
-    if why := configuration.changed_meaning(task, step):
-        return f"{_at(step)}, but {why}, so no commit is blamed for that."
-    return _uneven_patches(task, step) or _changed_benchmark(task, step)
+        return Doubted("The ends differ in speed, yet not in anything that the workload loads.")
+    return None
 
 
-def _uneven_patches(task: Task, step: Step) -> str | None:
+def of_other_work(task: Task, gap: Gap, step: Step) -> Doubted | None:
+    return Doubted(why) if (why := same_work.of_other_work(task, step)) else None
+
+
+def of_packaging(task: Task, gap: Gap, step: Step) -> Stands | None:
+    """Two releases differ, and a search of their commits found nothing."""
+    if step.cause != "wheel" or not (gap.found and gap.line and gap.line.source.kind == "commit"):
+        return None
+    between = f"{step.before.name} and {step.after.name}"
+    if gap.found.verdict != "no_regression" or gap.found.reason:
+        task.journal.note(f"Source builds of the commits between {between} settled nothing more.")
+    elif lacking := task.project.lacking_in_source(step.before.rev):
+        task.journal.note(f"Source builds of {between} don't differ, but {lacking}")
+    else:
+        task.journal.note(f"Source builds of {between} don't differ: packaging is the cause.")
+        return Stands(cause="packaging")
+    return None
+
+
+def of_a_patch(task: Task, gap: Gap, step: Step) -> Doubted | None:
     sides, events = (step.before, step.after), task.journal.of(Unpatched)
     before, after = ({event.patch for event in events if event.rev == side.rev} for side in sides)
     if not (uneven := frozenset(before ^ after)):
         return None
-    names = " and ".join(sorted(uneven))
-    if remains(task, step, f"Without {names}", [replace(side, without=uneven) for side in sides]):
+    names, pair = " and ".join(sorted(uneven)), [replace(side, without=uneven) for side in sides]
+    if remains(task, step, f"Without {names}", pair) == "there":
         return None
-    return (
-        f"{_at(step)}, but {names} applies on one side of it only and may be the cause, so no "
-        "commit is blamed for that."
-    )
+    return doubted(task, step, f"{names} applies on one side of it only and may be the cause")
 
 
-def _changed_benchmark(task: Task, step: Step) -> str | None:
-    """Where the step changes a file that --run names, try one version of it on both sides."""
-    if step.after.kind != "commit":
-        return None
-    old, new = step.before.rev, step.after.rev
-    touched = set(task.project.repo.changed_paths(new, old)).difference(dict(step.after.pinned))
-    on_both = touched.intersection(benchmark.named(task, old), benchmark.named(task, new))
-    if not (files := sorted(on_both)):
-        return None
-    names, stays = benchmark.listed(files), None
-    for rev in (new, old):
-        if stays is None and (pinned := benchmark.version_at(task, rev, files)):
-            pair = benchmark.pin([step.before, step.after], (*step.after.pinned, *pinned))
+def of_the_benchmark(task: Task, gap: Gap, step: Step) -> None:
+    """Where the step changes a file that --run names, say what one version of it shows."""
+    if not (files := benchmark.changed_by(task, step)):
+        return
+    names, stays = benchmark.listed(files), "unrun"
+    for rev in (step.after.rev, step.before.rev):
+        if stays == "unrun" and (held := benchmark.version_at(task, rev, files)):
+            pair = benchmark.pin([step.before, step.after], (*step.after.pinned, *held))
             stays = remains(task, step, f"With one version of {names}", pair)
     outcome = {
-        True: "The step is there with one version of it on both sides too.",
-        False: "With one version on both sides the step is gone, so the cause is in that file.",
-        None: "No one version of it runs on both sides, so the cause may be in that file.",
+        "there": "The step is there with one version of it on both sides too.",
+        "gone": "With one version on both sides the step is gone, so the cause is in that file.",
+        "unsettled": "Runs with one version on both sides settled nothing, so it may be the cause.",
+        "unrun": "No one version of it runs on both sides, so the cause may be in that file.",
     }[stays]
-    said = f"{step.after.name} changes {names}, which --run names. {outcome}"
-    own = [path for path in files if path not in task.request.paths]
-    if not stays and own and all(map(benchmark.is_benchmark, files)):
-        return f"{said} To blame the benchmark's own changes, name it with --paths."
-    task.journal.note(said)
-    return None
+    task.journal.note(f"{step.after.name} changes {names}, which --run names. {outcome}")
 
 
-def real_pair(step: Step) -> list[Candidate]:
-    """The commits on each side of the step, which ignored ones may have stood in for."""
-    revs = step.among[0].parent or step.before.rev, step.after.blame or step.after.rev
-    sides = zip((step.before, step.after), revs, strict=True)
-    return [
-        side if side.rev == rev else like(side, step.source.candidate(rev)) for side, rev in sides
+def of_an_ignored_commit(task: Task, gap: Gap, step: Step) -> Doubted | Line | None:
+    """Commits that were taken not to matter stood in for the two sides, so try the real ones."""
+    if step.after.kind != "commit":
+        return None
+    source, sides = step.source, (step.before, step.after)
+    pair = [
+        side if side.rev == rev else like(side, source.candidate(rev))
+        for side, rev in zip(sides, step.span, strict=True)
     ]
-
-
-def is_elsewhere(task: Task, step: Step) -> bool:
-    """Whether the step is missing between the blamed commit and its real parent."""
-    pair = real_pair(step)
-    stood_in = [step.before.content, step.after.content] != [side.content for side in pair]
-    if not stood_in or any(side.rev in step.source.skipped() for side in pair):
-        return False
+    stood_in = [side.content for side in sides] != [side.content for side in pair]
+    if not stood_in or source.skipped().intersection(step.span):
+        return None
     stays = remains(task, step, f"{pair[1].name} against its parent", pair)
-    if stays is None:
+    if stays == "unsettled":
+        return doubted(task, step, "runs against its own parent neither show that nor rule it out")
+    if stays == "unrun":
         task.journal.note(
             f"{pair[1].name} could not be set against its parent, only against {step.before.name}, "
             "which differs from that in ignored paths."
         )
-    return stays is False
+    if stays != "gone":
+        return None
+    task.journal.note(
+        f"{pair[1].name} is as fast as its parent, so a path that was taken not to matter does. "
+        "The commits around it were searched with none left out."
+    )
+    start, stop = sorted(gap.on.revs.index(side.rev) for side in sides)
+    revs = gap.on.revs[start : stop + 1]
+    line = [like(step.after, source.candidate(rev)) for rev in revs[:: -1 if step.backwards else 1]]
+    line[1:] = [replace(new, parent=old.rev) for old, new in pairwise(line)]
+    return gap.on.finer("commits", "Commits that were ignored", revs, line, outer=step)
 
 
-def of_chance(task: Task, step: Step) -> str | None:
+def of_chance(task: Task, gap: Gap, step: Step) -> Doubted | None:
     """A small step may lie in one build, and not in its code. So it must show on a second pair."""
-    if size(step.change) >= (_SMALL if step.share > 1 / 2 else _SMALL_BESIDE_ANOTHER):
+    whole = gap.outwards()[-1].found
+    is_main = not (whole and whole.ends) or size(step.change) > size(whole.ends) / 2
+    if step.after.kind != "commit" or size(step.change) >= (
+        _SMALL if is_main else _SMALL_BESIDE_ANOTHER
+    ):
         return None
     pair = [replace(side, rebuild="again") for side in (step.before, step.after)]
     try:
         again = compare(task, step, f"{step.after.name} and its parent, built afresh", pair)
     except EndFails as error:
-        return f"{_at(step)}, which is little enough to need a second build; but {error.cause}"
+        return doubted(task, step, f"so small a step needs a second build, and {error.cause}")
     if any(agree(found.change, step.change, _AGREES) for found in again.steps):
         return None
-    second = f"by {again.ends.change:+.1%}" if again.ends else "by nothing that could be measured"
-    return (
-        f"{_at(step)}, but {second} when both sides are built afresh. Builds of the same code "
-        "differ here, or runs leave something in their checkout, so no commit is blamed for that."
+    second = task.amount(again.ends) if again.ends else "no different"
+    return doubted(
+        task,
+        step,
+        f"{second} when both sides are built afresh. Builds of the same code differ here, or runs "
+        "leave something in their checkout",
     )

@@ -36,9 +36,6 @@ class DependenceChecks(Clearing):
         level = self._level(replace(self.bad, spoiled_but=spoiled_but))
         return level is not None and min(self.levels) - _SAME < level < max(self.levels) + _SAME
 
-    def _needs_only_the_benchmark(self) -> bool:
-        return self._gives_its_figure(tuple(benchmark.named(self.task, self.bad.rev)))
-
     def _borrowed(self) -> str | None:
         """Twice, since an editor or an indexer may open a file just then."""
         if self.is_built_in:
@@ -59,29 +56,22 @@ class DependenceChecks(Clearing):
         return None
 
     def _other_benchmark(self) -> str | None:
-        """Do the ends differ with one version of what --run names, or with each one's own?"""
-        ends, pinned = [self.good, self.bad], dict(self.bad.pinned)
-        changed = self.task.project.repo.changed_paths(self.bad.rev, self.good.rev)
-        named = benchmark.named(self.task, self.good.rev, self.bad.rev)
-        if not (files := [path for path in named if path in changed]):
+        """Do the ends differ with one version of what --run names, where none was tried yet?"""
+        ends, old, new = [self.good, self.bad], self.good.rev, self.bad.rev
+        changed = set(self.task.project.repo.changed_paths(new, old))
+        changed.difference_update(benchmark.changing(self.task, old, new))
+        if not (
+            files := [path for path in benchmark.named(self.task, old, new) if path in changed]
+        ):
             return None
         names = benchmark.listed(files)
-        if loose := [path for path in files if path not in pinned]:
-            self.journal.note(
-                f"{benchmark.listed(loose)}, which --run names, differs between the ends."
+        self.journal.note(f"{names}, which --run names, differs between the ends.")
+        both = (*self.bad.pinned, *benchmark.version_at(self.task, new, files))
+        if self._differ(f"The ends with one version of {names}", benchmark.pin(ends, both)):
+            return (
+                f"With the bad end's {names} on both ends, they do differ: a change to that "
+                "file hides it. To search, give --run one copy of it by its absolute path."
             )
-            both = (*self.bad.pinned, *benchmark.version_at(self.task, self.bad.rev, loose))
-            if self._differ(f"The ends with one version of {names}", benchmark.pin(ends, both)):
-                return (
-                    f"With the bad end's {names} on both ends, they do differ: a change to that "
-                    "file hides it. To search, give --run one copy of it by its absolute path."
-                )
-        if pinned and self._differ(f"The ends with their own {names}", benchmark.pin(ends, ())):
-            why = f"The ends differ only if each runs its own {names}. To search the changes to "
-            why += "that too, name it with --paths."
-            if self._needs_only_the_benchmark():
-                return why
-            self.journal.note(why)
         return None
 
     def _differ(self, title: str, pair: list[Candidate]) -> bool:

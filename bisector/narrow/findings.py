@@ -1,4 +1,4 @@
-"""What searches find, and how the findings of a finer search replace a coarser one's. No I/O."""
+"""What a search along one line finds, and how two measurements of a change compare. No I/O."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,10 @@ from bisector.core.records import Cause, Change, Verdict
 from bisector.measure.measurer import Variant
 from bisector.projects.base import Project
 
-_CLEARLY = 0.2  # of the steps' sum: sizes from different stages agree no better than this
-
 
 @dataclass(frozen=True)
 class Step:
-    """A confirmed change of speed between `before` and the last of `among`."""
+    """A change of speed between `before` and the last of `among`, in the history's order."""
 
     source: Source
     stage: str
@@ -24,12 +22,14 @@ class Step:
     tip: Candidate  # the new end of the line
     position: int  # of the first of `among`
     change: Change
-    share: float
-    confidence: float
+    confidence: float = 0.0
+    # Costs are what adds up: the time for a unit of work, or bytes.
+    added: float = 0.0  # the difference in cost between the two sides
+    tip_cost: float = 0.0
+    cancelled_by: "Step | None" = None  # a change of its own size the other way
+    backwards: bool = False  # the way from the good end to the bad passes it from new to old
+    share: float = 1.0  # of all that was lost, once the account has blamed it
     cause: Cause = "commit"
-    won_back: float = 0.0  # the part of it that gains elsewhere make up for
-    mended_by: tuple[Candidate, ...] = ()  # where a change of its own size cancels it
-    takes_back: bool = False  # that change came first
     package: str | None = None  # where it isn't the source's
     project: Project | None = None  # where it isn't the task's
 
@@ -46,6 +46,24 @@ class Step:
         """The one commit to blame, if it has come down to one."""
         return self.after.blame if len(self.among) == 1 and self.after.kind == "commit" else None
 
+    @property
+    def span(self) -> tuple[str, str]:
+        """The older and the newer side. A candidate may stand for several commits; these don't."""
+        if self.after.kind != "commit":
+            return self.before.rev, self.after.rev
+        return self.among[0].parent or self.before.rev, self.after.blame or self.after.rev
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        """The same, with the one towards the good end first."""
+        old, new = self.span
+        return (new, old) if self.backwards else (old, new)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the sides differ in how we make them, or in nothing that the workload loads."""
+        return not self.blamed or any(c.toolchain != self.before.toolchain for c in self.among)
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -55,14 +73,20 @@ class Findings:
     steps: list[Step] = field(default_factory=list)
     stage: str = ""
     ends: Change | None = None
-    unexplained: Change | None = None
     suspects: list[str] = field(default_factory=list)
     reason: str = ""
     runs_to_settle: int | None = None
-    mended: list[Step] = field(default_factory=list)  # steps that are gone by the new end
+    mended: list[Step] = field(default_factory=list)  # steps that another cancels
+    rises: list[Step] = field(default_factory=list)  # changes against the direction that is sought
+    slides: list[Step] = field(default_factory=list)  # many small steps each
     line: Sequence[Candidate] = ()
     source: Source | None = None  # of that line
     doubt: str = ""  # why the runs don't mean what they seem to
+    finished: bool = True
+    scale: float = 1.0  # what the steps come to in the gap that the line opens, for each of theirs
+
+    def without_steps(self) -> "Findings":
+        return replace(self, steps=[], mended=[], rises=[], slides=[])
 
 
 def flipped(change: Change) -> Change:
@@ -71,8 +95,18 @@ def flipped(change: Change) -> Change:
     return Change(1 / max(1 + change.change, 1e-12) - 1, (low, high))
 
 
+def logarithm(change: float) -> float:
+    return math.log(max(1 + change, 1e-12))
+
+
 def size(change: Change) -> float:
-    return abs(math.log(max(1 + change.change, 1e-12)))
+    return abs(logarithm(change.change))
+
+
+def margin(change: Change) -> float:
+    """Half the interval, on the scale of `size`."""
+    low, high = map(logarithm, change.interval)
+    return (high - low) / 2
 
 
 def agree(one: Change, other: Change, factor: float) -> bool:
@@ -81,73 +115,24 @@ def agree(one: Change, other: Change, factor: float) -> bool:
     return 1 / factor < size(one) / size(other) < factor or (low <= most and least <= high)
 
 
-def kept(step: Step) -> Findings:
-    """A step that can't be narrowed further, as the whole of its own findings."""
-    return Findings("culprit" if step.commit else "range", [replace(step, share=1.0, won_back=0.0)])
+def part_of(step: Step, *seen: Step) -> float:
+    """How much of `step` these show, where they were measured beside other commits.
+
+    A commit may multiply the cost or add to it. 40 ms on top of 10 is the whole of 40 ms on top
+    of 400, so of the two readings the one that is nearer to the whole counts.
+    """
+    parts = [sum(size(one.change) for one in seen) / size(step.change)]
+    if step.added and all(one.added for one in seen):
+        parts.append(sum(one.added for one in seen) / step.added)
+    return min(parts, key=lambda part: abs(part - 1))
 
 
-def doubted(step: Step, why: str) -> Findings:
-    """A step that is real, but that no revision can be blamed for."""
-    suspects = [step.before.rev, step.after.rev]
-    return Findings("inconclusive", suspects=suspects, reason="no_commit", doubt=why)
-
-
-def _within(outer: Step, inner: Step) -> Step:
-    won_back = 1 - (1 - outer.won_back) * (1 - inner.won_back)
-    return replace(inner, share=outer.share * inner.share, won_back=won_back)
-
-
-def rebalanced(found: Findings, steps: list[Step], mended: list[Step], least: float) -> Findings:
-    """With these steps instead, and the difference between the ends shared among them."""
-    assert found.ends
-    if not steps:
-        why = "The only step that was found is gone by the bad end, and no other stands out."
-        return Findings(
-            "inconclusive",
-            [],
-            found.stage,
-            found.ends,
-            reason="no_commit",
-            mended=mended,
-            doubt=why,
-        )
-    explained, whole = sum(size(step.change) for step in steps), size(found.ends)
-    won_back = 1 - whole / explained if explained - whole > max(least, _CLEARLY * explained) else 0
-    steps = [
-        replace(s, share=size(s.change) / max(whole, explained), won_back=won_back) for s in steps
-    ]
-    left = _product([found.ends, *(flipped(step.change) for step in steps)])
-    verdict: Verdict = "culprit" if all(step.commit for step in steps) else "range"
-    return replace(found, verdict=verdict, steps=steps, mended=mended, unexplained=left)
-
-
-def refine(coarse: Findings, finer: Sequence[Findings]) -> Findings:
-    """Put what was found inside each step of `coarse` in that step's place."""
-    if not coarse.steps:
-        return coarse
-    steps = [
-        _within(outer, inner)
-        for outer, found in zip(coarse.steps, finer, strict=True)
-        for inner in found.steps
-    ]
-    mended = [step for found in (coarse, *finer) for step in found.mended]
-    coarse = replace(coarse, mended=mended)
-    if not steps:
-        first = next((found for found in finer if found.verdict == "gradual"), finer[0])
-        verdict: Verdict = "gradual" if first.verdict == "gradual" else "inconclusive"
-        return replace(first, verdict=verdict, stage=coarse.stage, ends=coarse.ends, mended=mended)
-    left = [coarse.unexplained]
-    for outer, found in zip(coarse.steps, finer, strict=True):
-        left.append(found.unexplained if found.steps else outer.change)
-    verdict = "culprit" if all(step.commit for step in steps) else "range"
-    return replace(coarse, verdict=verdict, steps=steps, unexplained=_product(left))
-
-
-def _product(changes: Sequence[Change | None]) -> Change | None:
-    parts = [(part.change, *part.interval) for part in changes if part]
-    if not parts:
-        return None
+def at_the_tip(step: Step) -> Step:
+    """The step as small as it may look beside all that has been added by the end of its line."""
+    if step.tip_cost <= step.added or not step.added:
+        return step
+    part = min(1.0, -math.log1p(-step.added / step.tip_cost) / size(step.change))
     middle, low, high = (
-        math.prod(1 + x for x in column) - 1 for column in zip(*parts, strict=True)
+        math.expm1(part * logarithm(x)) for x in (step.change.change, *step.change.interval)
     )
-    return Change(middle, (low, high))
+    return replace(step, change=Change(middle, (low, high)))

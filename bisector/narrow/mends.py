@@ -1,19 +1,29 @@
-"""Whether a step is why the bad end is slow, going by its lines as well as by its size."""
+"""Whether a step is a difference between the ends, going by its lines as well as by its size."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from bisector.candidates.source import Candidate, like
-from bisector.history import derive, undoing
-from bisector.narrow.findings import Findings, Step, rebalanced, size
+from bisector.history import copies, derive, undoing
+from bisector.narrow.findings import Findings, Step, at_the_tip, margin, part_of, size
+from bisector.narrow.gaps import Doubted, Gap, Moves, Reversed, Ruling, Stands
 from bisector.narrow.stage import checking, compare
 from bisector.narrow.task import EndFails, Task
 from bisector.strategy import sprint
 
 _REVERT_RUNS = 60
 _UNDONE = 1 / 3  # of a step, that its revert must give back to confirm it
+
+
+class _Hop(NamedTuple):
+    """Two neighbours on the way from the good end to the bad, where a step may be undone."""
+
+    sides: tuple[str, str]
+    is_exact: bool  # the lines are put back as they were
+    comes_first: bool = False
 
 
 def reverted(task: Task, step: Step, undone: str | None = None) -> tuple[Findings, bool] | None:
@@ -24,83 +34,95 @@ def reverted(task: Task, step: Step, undone: str | None = None) -> tuple[Finding
     commit, repo = str(step.commit), task.project.repo
     if not (undone := undone or derive.revert(repo, step.tip.rev, commit, str(step.after.parent))):
         return None
-    line = [like(step.tip, step.source.candidate(undone)), step.tip]
-    stage = checking(task, step, f"{step.tip.name} without {commit[:10]}", line, part=_UNDONE)
+    line = [like(step.after, step.source.candidate(undone)), step.tip]
+    title = f"{step.tip.name} without {commit[:10]}"
+    stage = checking(task, at_the_tip(step), title, [like(step.tip, c) for c in line], part=_UNDONE)
     stage.most_runs = _REVERT_RUNS
     found = stage.run()
-    return found, any(size(s.change) > _UNDONE * size(step.change) for s in found.steps)
+    return found, any(part_of(step, seen) > _UNDONE for seen in found.steps)
 
 
-def account(
-    task: Task, found: Findings, revs: list[str], search: Callable[[list[str]], Findings]
-) -> Findings:
-    """`found` on the line `revs`, less what is gone by its end, and with what that was hiding."""
-    steps, mended = list(found.steps), list[Step]()
-    for step in found.mended:
-        (steps if _is_live(task, step) else mended).append(step)
-    for step in sorted(found.steps, key=lambda step: step.position):
-        if not (back := _comes_back(task, step, revs)):
-            continue
-        start, stop = revs.index(step.after.rev), revs.index(back.after.rev)
-        steps = [other for other in steps if other.position < step.position]
-        mended = [other for other in mended if other.position < step.position]
-        left, noise = size(step.change) - size(back.change), _margin(step) + _margin(back)
-        if left < max(task.request.min_change, min(noise, size(step.change) / 3)):
-            mended.append(replace(step, mended_by=back.among))
-        else:
-            steps.append(step)
-        for part in (revs[start:stop], revs[stop:]):
-            if len(part) > 1:
-                more = search(part)
-                steps += [replace(other, tip=step.tip) for other in more.steps]
-                mended += more.mended
-        break
-    if steps == found.steps:
-        return replace(found, mended=mended)
-    steps.sort(key=lambda step: revs.index(step.after.rev))
-    return rebalanced(found, steps, mended, task.request.min_change)
-
-
-def _margin(step: Step) -> float:
-    low, high = step.change.interval
-    return (high - low) / (1 + step.change.change) / 2
-
-
-def _is_live(task: Task, step: Step) -> bool:
+def cancelled_by_size(task: Task, gap: Gap, step: Step) -> Moves:
     """A gain of the step's size cancels it. If that gain is unrelated, the step still costs."""
-    repo, first, last = task.project.repo, step.mended_by[0], step.mended_by[-1]
+    if (back := step.cancelled_by) and not _is_live(task, step, back):
+        yield Reversed(gap.on.stamped(back), (back.position < step.position) != step.backwards)
+
+
+def _is_live(task: Task, step: Step, back: Step) -> bool:
+    repo = task.project.repo
     if not step.commit:
         return False
-    if step.takes_back:
-        return not undoing.loss(repo, str(first.parent), last.rev, [step.after.rev])
-    if undoing.loss(repo, str(step.after.parent), step.commit, [step.tip.rev]):
+    earlier, later = sorted((step, back), key=lambda one: one.position)
+    if undoing.loss(repo, *earlier.span, [later.span[1]]):
         return False
+    if back is earlier or step.backwards:
+        return True
     with suppress(EndFails):
         tried = reverted(task, step)
         return bool(tried and tried[1])
     return False
 
 
-def _comes_back(task: Task, step: Step, revs: list[str]) -> Step | None:
-    """Where the step's lines go, if the speed comes back there."""
-    if not step.blamed or not (parent := step.among[0].parent):
+def undone_by_lines(task: Task, gap: Gap, step: Step) -> Ruling | None:
+    """A revert, a backport, or the commit that this one only takes back."""
+    if step.after.kind != "commit":
         return None
-    later = revs[revs.index(step.after.rev) + 1 :]
-    if not (loss := undoing.loss(task.project.repo, parent, step.blamed[-1], later)):
+    doubt = None
+    for hop in _hops(task, gap, step):
+        found = _measured(task, gap, step, hop)
+        if found and found.steps:
+            back = found.steps[0]
+            left = (1 - part_of(step, back)) * size(step.change)
+            noise = min(margin(step.change) + margin(back.change), size(step.change) / 3)
+            if left >= max(task.request.min_change, noise):
+                return Stands(back=back)
+            if step.backwards:
+                task.journal.note(
+                    f"{step.after.name} made the good branch faster, but {back.after.name} brings "
+                    "the ends level in that."
+                )
+            return Reversed(back, hop.comes_first)
+        # Where its lines went and the speed stayed, something else keeps up a slowdown's cost.
+        # A fix, though, is not missing from an end that has it.
+        if hop.is_exact and (step.backwards or not found or found.verdict != "no_regression"):
+            doubt = Doubted(
+                f"The speed changes at {step.after.name}, but both ends are the same in its lines, "
+                f"and no change back could be measured at {hop.sides[1][:10]}. So no commit is "
+                "blamed for that."
+            )
+    return doubt
+
+
+def _hops(task: Task, gap: Gap, step: Step) -> Iterator[_Hop]:
+    repo, route, (near, far) = task.project.repo, gap.route(), step.sides
+    onward, back = route[route.index(far) :], route[route.index(near) :: -1]
+    if loss := undoing.loss(repo, near, far, onward[1:]):
+        yield _Hop((onward[loss.index], onward[loss.index + 1]), loss.reverted)
+    if (loss := undoing.loss(repo, far, near, back[1:])) and loss.reverted:
+        yield _Hop((back[loss.index + 1], back[loss.index]), True, comes_first=True)
+    for twin in copies.twins(repo, step.commit, onward) if step.backwards and step.commit else ():
+        yield _Hop((onward[onward.index(twin) - 1], twin), False)
+
+
+def _measured(task: Task, gap: Gap, step: Step, hop: _Hop) -> Findings | None:
+    """On the builds of the line that has the hop. None if its sides can't be run."""
+    holder = gap.holder(hop.sides)
+    if not (holder and holder.line) or holder.line.source.skipped().intersection(hop.sides):
         return None
-    before, there = ([step.after.rev, *later][loss.index + at] for at in (0, 1))
-    if step.source.skipped() & {before, there}:
-        return None
-    old, new = (like(step.after, step.source.candidate(rev)) for rev in (before, there))
-    title = f"Where the lines of {step.after.name} go"
+    backwards = task.project.repo.is_ancestor(*hop.sides[::-1])
+    step = replace(at_the_tip(step), source=holder.line.source)
+    revs = hop.sides[:: -1 if backwards else 1]
+    old, new = (like(step.after, step.source.candidate(rev)) for rev in revs)
+    new, title = replace(new, parent=old.rev), f"Where the lines of {step.after.name} go"
     with suppress(EndFails):
         # Lines are mostly just rewritten, and one build shows that.
-        if not loss.reverted and (
+        if not (hop.is_exact or step.backwards) and (
             _is_plainly_there(task, step, title, new)
             or not compare(task, step, title, [step.after, new], back=True).steps
         ):
-            return None
-        return next(iter(compare(task, step, title, [old, new], back=True).steps), None)
+            return Findings("no_regression")
+        found = compare(task, step, title, [old, new], back=backwards == step.backwards)
+        return replace(found, steps=[replace(one, backwards=backwards) for one in found.steps])
     return None
 
 

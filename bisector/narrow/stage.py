@@ -1,26 +1,34 @@
 """One search along one line of candidates: the loop between the strategy and the runs."""
 
-import dataclasses
 import math
+import secrets
 import statistics
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 from bisector.candidates.source import Candidate, Source
 from bisector.core.cache import digest
-from bisector.core.events import Built, Narrowed, Run, StageDone, StageOpened
+from bisector.core.events import Built, Run, StageDone, StageOpened
 from bisector.core.records import KILLED
 from bisector.measure.measurer import Variant
-from bisector.narrow.findings import Findings, Step, flipped, size
+from bisector.narrow.findings import Findings, Step, flipped, part_of, size
+from bisector.narrow.pacing import Pace
 from bisector.narrow.runs import Runs
 from bisector.narrow.task import EndFails, Task
-from bisector.strategy import Change, Costs, Culprit, Observation, Outcome, Search, Settings
+from bisector.strategy import Change, Costs, Observation, Outcome, Search, Settings, Shift
 
-_RUNS_TO_FORESEE = 5
+_WORTH_TELLING = 1 / 8  # of the ends' change: a smaller step may yet prove to be part of a slide
 _CHECK_RUNS = 400  # on one pair: as many as the search itself gives to a bracket
+_CAVEATS = {
+    "drifted": "The machine's speed drifted across the fixed threshold during the search, so "
+    "builds were judged against the ones run beside them.",
+    "timed_out": "Some runs timed out. They count as half the good end's speed or less, so a "
+    "change that rests on them is not a measured size.",
+    KILLED: "Some runs were killed for memory. They count as twice the good end's or more.",
+}
 
 
 def _numbered(names: Iterable[Hashable]) -> list[int]:
@@ -58,30 +66,35 @@ class Stage:
         revs, first = [candidate.rev for candidate in self.line], self.line[0]
         known_by = [self.title, revs, asdict(self.variant), self.faster]
         self.id = digest(*known_by, *first.pinned, *self.source.edition)[:8]
-        opened = StageOpened(
-            self.id, self.title, first.kind, self.variant.label, len(revs), self.evidence
-        )
-        self.journal.add_once(opened)
+        seeds = (stage.seed for stage in self.journal.of(StageOpened) if stage.id == self.id)
+        self._seed = next(seeds, secrets.randbits(31))
+        shape = first.kind, self.variant.label, len(revs), self.evidence
+        self.journal.add_once(StageOpened(self.id, self.title, *shape, self._seed))
+        self._pace = Pace(self.task, is_check=self.evidence)
         about = self.line, self.variant, self._order[0], self.skipped, self.evidence
         self._runs = Runs(self.task, self.source, self.id, *about)
 
     def run(self) -> Findings:
-        """Search to the end, going on from whatever the journal has of this stage."""
-        self.task.progress.say(f"{self.title}: {len(self.line)} candidates.")
+        *_, found = self.findings()
+        return found
+
+    def findings(self) -> Generator[Findings, None, None]:
+        """What is known, whenever that grows. It goes on from the runs in the journal."""
+        count = f": {len(self.line)} candidates" if len(self.line) > 2 else ""
+        self.task.progress.say(f"{self.title}{count}.")
         self._runs.take_back_skips()
         if not self._runs.all() or not self.journal.reading():
             self._build_ahead(None, 0)
             self._runs.make(self._order[0])  # the first figure settles the metric and its direction
-        findings = self._search()
+        outcome = yield from self._search()
         # The failures at the edges of a range are what keeps it wide.
-        while self._runs.try_again(_edges(findings)):
-            findings = self._search()
-        steps = [(step.position, len(step.among)) for step in findings.steps]
-        settings = {**asdict(self._settings()), "timeout": self.task.request.timeout}
-        earlier = [done for done in self.journal.of(StageDone) if done.stage == self.id]
-        if not earlier or (earlier[-1].settings, earlier[-1].steps) != (settings, steps):
-            self.journal.add(StageDone(self.id, settings, steps))
-        return findings
+        while self._runs.try_again(_edges(self._findings(outcome))):
+            outcome = yield from self._search()
+        was_killed = any(run.reason == KILLED for run in self._runs.all())
+        for caveat in outcome.warnings:
+            self.journal.note(_CAVEATS[KILLED if was_killed and caveat == "timed_out" else caveat])
+        self._record(outcome)
+        yield self._findings(outcome)
 
     def glance(self, positions: Sequence[int]) -> list[float | None]:
         """With no search: the figures of one whole run of each of these, in this order."""
@@ -89,25 +102,28 @@ class Stage:
             self._runs.make(position)
         return [run.value for run in self._runs.all()]
 
-    def _search(self) -> Findings:
+    def _search(self) -> Generator[Findings, None, Outcome]:
         """By whole runs until it is known whether turns will do, and again if they cease to."""
         in_turns = any(run.pair for run in self._runs.all()) and self.task.measurer.takes_turns()
         try:
-            while not (search := self._loop(in_turns)):
+            while not (search := (yield from self._loop(in_turns))):
                 in_turns = not in_turns
         finally:
             if self.task.cluster:
                 self.task.cluster.cancel(lambda _: True)
-        return self._findings(search.outcome())
+        return search.outcome()
 
-    def _loop(self, in_turns: bool) -> Search | None:
+    def _loop(self, in_turns: bool) -> Generator[Findings, None, Search | None]:
         """The search at its end; None if runs are to be made in the other way."""
         search = Search(len(self.line), self._settings(), self._groups, self._families())
         built = {
             g for g, at in zip(self._groups, self._order, strict=True) if self._runs.is_built(at)
         }
-        is_guided, told = self.weigh is None, self._tell(search, 0, in_turns)
+        is_guided, told, shown = self.weigh is None, self._tell(search, 0, in_turns), None
         while wanted := self._next(search, costs := self._costs(built), in_turns):
+            if not self.evidence and (news := self._news(search.outcome())) != shown:
+                shown = news
+                yield self._so_far(search.outcome())
             if self._is_spent(costs, wanted[0]):
                 break
             if self._wants_turns(search, costs, in_turns) != in_turns:
@@ -116,19 +132,14 @@ class Stage:
                 is_guided = True
                 self._guide(search, costs)
                 continue
-            # Until the ends have met a few times, the estimate is mostly their noise.
-            if not self.evidence and (
-                len(self._runs.all()) > _RUNS_TO_FORESEE or search.is_sprinting(costs)
-            ):
-                self.task.progress.remaining(*search.remaining(costs))
+            self._pace.show(search, costs, len(self._runs.all()))
             if arrived := self._build_ahead((search, costs), wanted[0]):
                 built |= {self._groups[i] for i in arrived}
                 continue
             positions = [self._order[index] for index in wanted]
-            self._runs.make_pair(positions) if in_turns else self._runs.make(positions[0])
+            with self._pace.timing(len(positions)):
+                self._runs.make_pair(positions) if in_turns else self._runs.make(positions[0])
             told = self._tell(search, told, in_turns)
-            if not self.evidence and (known := search.outcome()).suspects:
-                self._narrowed(self._findings(known))
         return search
 
     def _next(self, search: Search, costs: Costs, in_turns: bool) -> Sequence[int]:
@@ -163,10 +174,35 @@ class Stage:
                 search.tell_pair(self._observation(runs[at - 1]), self._observation(run))
         return len(runs)
 
-    def _narrowed(self, known: Findings) -> None:
-        earlier = self.journal.of(Narrowed)
-        if not earlier or earlier[-1].suspects != known.suspects:
-            self.journal.add(Narrowed(known.suspects))
+    def _news(self, outcome: Outcome) -> object:
+        found = (*outcome.culprits, *outcome.mended, *outcome.rises)
+        return outcome.suspects, outcome.ends is None, [(type(s), s.last_good) for s in found]
+
+    def _so_far(self, outcome: Outcome) -> Findings:
+        """With only those steps that further runs are unlikely to move."""
+        found = self._findings(outcome)
+        least = _WORTH_TELLING * size(found.ends) if found.ends else math.inf
+        steps, mended = (
+            [step for step in some if len(step.among) == 1 and size(step.change) > least]
+            for some in (found.steps, found.mended)
+        )
+        if steps:
+            self._record(outcome)
+        return replace(found, steps=steps, mended=mended, finished=False)
+
+    def _record(self, outcome: Outcome) -> None:
+        """With the positions that differ from the good end, by the strategy's drift-free sizes."""
+        settings = {**asdict(self._settings()), "timeout": self.task.request.timeout}
+        steps = sorted((step.position, len(step.among)) for step in self._findings(outcome).steps)
+        halves = [size(Change(step.change, step.interval)) / 2 for step in outcome.culprits]
+        limit, drops = min([settings["min_change"], *halves]), outcome.drops
+        if self.task.request.find == "fix":
+            drops = {index: drops[len(self.line) - 1] - drop for index, drop in drops.items()}
+        changed = sorted(self._order[index] for index, drop in drops.items() if drop > limit)
+        earlier = [done for done in self.journal.of(StageDone) if done.stage == self.id]
+        done = StageDone(self.id, settings, steps, changed, at=earlier[-1].at if earlier else 0)
+        if [done] != earlier[-1:]:
+            self.journal.add(done)
 
     def _build_ahead(self, asking: tuple[Search, Costs] | None, index: int) -> list[int]:
         """On a cluster, build what tells the most, and give the indices that have come back."""
@@ -203,7 +239,7 @@ class Stage:
         smallest = self.least or request.min_change
         if not self.journal.metric.higher_is_better:
             smallest /= 1 + smallest  # a time that grows by 3% is a speed that falls by less
-        return Settings(request.confidence, smallest, threshold)
+        return Settings(request.confidence, smallest, threshold, self._seed)
 
     @cached_property
     def _groups(self) -> list[int]:
@@ -236,44 +272,39 @@ class Stage:
             found = flipped(found)
         return flipped(found) if found and self.faster else found
 
-    def _span(self, indices: Sequence[int]) -> tuple[int, int]:
-        """The positions on each side of the change that the strategy puts among these."""
-        low, high = sorted(self._order[index] for index in (indices[0] - 1, indices[-1]))
-        return low, high
+    def _cost(self, position: int) -> float:
+        """The time for a unit of work, or the bytes; 0 if no run gave a figure."""
+        score = self._score(self.journal.median(self.id, position))
+        return 1 / score if score else 0.0
 
-    def _step(self, culprit: Culprit) -> Step:
-        low, high = self._span(culprit.candidates)
-        change = self._change(Change(culprit.change, culprit.interval))
+    def _step(self, shift: Shift, confidence: float = 0.0) -> Step:
+        low, high = sorted(self._order[index] for index in (shift.last_good, shift.candidates[-1]))
+        change = self._change(Change(shift.change, shift.interval))
         assert change
         among = tuple(self.line[low + 1 : high + 1])
         where = (self.source, self.id, self.variant, self.line[low], among, self.line[-1], low + 1)
-        return Step(*where, change, culprit.share, culprit.confidence, won_back=culprit.won_back)
+        added = self._cost(self._order[shift.last_good]) * abs(1 / max(1 + shift.change, 1e-12) - 1)
+        return Step(*where, change, confidence, added, self._cost(len(self.line) - 1))
 
     def _findings(self, outcome: Outcome) -> Findings:
-        was_killed = any(run.reason == KILLED for run in self._runs.all())
-        for warning in outcome.warnings:
-            if was_killed and "timed out" in warning:
-                warning = (
-                    "Some runs were killed for memory. They count as twice the good end's or more."
-                )
-            self.journal.note(warning)
-        mended = []
-        for step in outcome.mended:
-            low, high = self._span(step.mended_by)
-            by = tuple(self.line[low + 1 : high + 1])
-            first = low < self._span(step.candidates)[0]
-            mended.append(dataclasses.replace(self._step(step), mended_by=by, takes_back=first))
+        steps = [self._step(culprit, culprit.confidence) for culprit in outcome.culprits]
+        rises = {rise.candidates[0]: self._step(rise) for rise in outcome.rises}
+        mended = [
+            replace(self._step(step, step.confidence), cancelled_by=rises[step.mended_by[0]])
+            for step in outcome.mended
+        ]
         suspects = sorted(self._order[index] for index in outcome.suspects or ())
         return Findings(
             outcome.verdict,
-            sorted(map(self._step, outcome.culprits), key=lambda step: step.position),
+            sorted(steps, key=lambda step: step.position),
             stage=self.id,
             ends=self._change(outcome.ends),
-            unexplained=self._change(outcome.unexplained),
             suspects=[self.line[position].rev for position in suspects],
             reason=outcome.reason,
             runs_to_settle=outcome.runs_to_settle,
             mended=mended,
+            rises=list(rises.values()),
+            slides=list(map(self._step, outcome.slides)),
             line=self.line,
             source=self.source,
         )
@@ -303,9 +334,14 @@ def compare(
     return checking(task, step, title, line, back).run()
 
 
-def remains(task: Task, step: Step, title: str, pair: list[Candidate]) -> bool | None:
-    """Whether half of the step or more is there between these two; None if one doesn't run."""
-    with suppress(EndFails):
-        found = compare(task, step, title, pair).steps
-        return any(size(again.change) > size(step.change) / 2 for again in found)
-    return None
+def remains(
+    task: Task, step: Step, title: str, pair: list[Candidate]
+) -> Literal["there", "gone", "unsettled", "unrun"]:
+    """Whether half of the step or more is there between these two."""
+    try:
+        found = compare(task, step, title, pair)
+    except EndFails:
+        return "unrun"
+    if any(part_of(step, again) > 1 / 2 for again in found.steps):
+        return "there"
+    return "unsettled" if found.verdict == "inconclusive" else "gone"

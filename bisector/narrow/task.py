@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec.structs import replace
 
 from bisector.builds.environments import Pins
@@ -14,10 +15,11 @@ from bisector.core.errors import UserError
 from bisector.core.events import Described, Run, SetUp
 from bisector.core.journal import Journal
 from bisector.core.progress import Progress
+from bisector.core.records import Change
 from bisector.core.request import Request
 from bisector.measure.measurer import Measurer
 from bisector.projects.base import Project
-from bisector.report.figures import quantity
+from bisector.report.figures import amount, scaled
 
 if TYPE_CHECKING:
     from bisector.cluster.client import Cluster
@@ -38,6 +40,10 @@ class Task:
     def about(self, project: Project | None) -> "Task":
         return dataclasses.replace(self, project=project or self.project)
 
+    def amount(self, change: Change) -> str:
+        """31% slower"""
+        return amount(msgspec.to_builtins(self.journal.metric), change.change)
+
     def record(
         self,
         stage: str,
@@ -52,7 +58,7 @@ class Task:
         if quietly:
             return self.progress.doing(f"Running {candidate.name}")
         if run.value and self.journal.reading():
-            result = quantity(run.value, self.journal.metric.unit)
+            result = scaled(run.value, self.journal.metric.unit)
         elif run.status == "timed_out":
             result = run.reason or "timed out"
         else:

@@ -1,8 +1,9 @@
 """Makes report.json's content from the journal's events. No I/O."""
 
+import math
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal, cast
 
@@ -12,8 +13,10 @@ from bisector.core import events
 from bisector.core.errors import UserError
 from bisector.core.evidence import CulpritFacts
 from bisector.core.journal import LOST_READING, Events
-from bisector.core.records import KILLED, Advice, Change, Kind, Metric, Revision
+from bisector.core.records import KILLED, AccountPart, Advice, Change, Kind, Metric, Revision
 from bisector.report import shape
+from bisector.report.figures import count
+from bisector.report.text import clip
 from bisector.strategy import median_interval
 
 
@@ -26,6 +29,7 @@ class Outline(Events):
         self.request = start.request
         since = Events(self.all[max(at for at, one in enumerate(self.all) if one is start) :])
         self.verdict = next(reversed(since.of(events.Concluded)), None)
+        self.is_finished = bool(self.verdict and self.verdict.finished)
         self.stopped = next(reversed(since.of(events.Stopped)), None)
         self.culprits = self.verdict.culprits if self.verdict else []
         self.stages = {
@@ -51,7 +55,7 @@ class Outline(Events):
         return list(map(statistics.median, ends)) if all(ends) else []
 
 
-def assemble(journal: Outline, resume: str) -> shape.Report:
+def assemble(journal: Outline, resume: str, running: bool = False) -> shape.Report:
     request, metric = journal.request, journal.metric
     so_far = journal.of(events.Narrowed)[-1].suspects if journal.of(events.Narrowed) else []
     first = next(iter(journal.stages), "")
@@ -61,7 +65,7 @@ def assemble(journal: Outline, resume: str) -> shape.Report:
         (stage["threshold"] for stage in stages if stage["id"] == (verdict.stage or first)), None
     )
     advice = list(verdict.advice)
-    if not journal.verdict or journal.stopped:
+    if not running and (not journal.is_finished or journal.stopped):
         advice.append(Advice(text="Carry on from where this stopped.", command=resume))
     evidence, set_ups = _latest_evidence(journal), journal.of(events.SetUp)
     culprits = [_culprit(culprit, evidence) for culprit in journal.culprits]
@@ -70,9 +74,11 @@ def assemble(journal: Outline, resume: str) -> shape.Report:
         "tool_version": journal.of(events.Started)[-1].tool_version,
         "command": cast(Any, request.command),
         "find": cast(Any, request.find),
-        "finished": journal.verdict is not None,
+        "finished": journal.is_finished and not running,
         "verdict": verdict.verdict,
+        "account": verdict.account or _account(verdict),
         "metric": msgspec.to_builtins(metric),
+        "units": {m.name: m.unit for one in journal.of(events.FirstReading) for m in one.metrics},
         "threshold": {"value": line, "fixed": request.threshold is not None} if line else None,
         "confidence": request.confidence,
         "min_change": request.min_change,
@@ -111,11 +117,40 @@ def _change(found: Change) -> shape.ReportedChange:
     return {"change": found.change, "interval": list(found.interval)}
 
 
+def _account(verdict: events.Concluded) -> list[AccountPart]:
+    """Of a journal that has only its culprits."""
+    if not verdict.ends:
+        return []
+    parts = [
+        AccountPart(
+            kind="culprit",
+            first=one.candidates[0],
+            last=one.first_bad,
+            change=1 / (1 + one.change) - 1 if one.cause == "missing_fix" else one.change,
+        )
+        for one in verdict.culprits
+    ]
+    rest = (1 + verdict.ends.change) / math.prod(1 + part["change"] for part in parts) - 1
+    return [*parts, AccountPart(kind="unexplained", first=None, last=None, change=rest)]
+
+
 def _stage(journal: Outline, stage: events.StageOpened) -> shape.ReportedStage:
-    line, ends = journal.request.threshold, journal.end_values(stage.id)
-    if line is None and ends and journal.request.command == "run":
-        line = statistics.mean(ends)
+    line = journal.request.threshold
+    if line is None and journal.request.command == "run":
+        line = _parting(journal, stage.id)
     return {"id": stage.id, "title": stage.title, "size": stage.size, "threshold": line}
+
+
+def _parting(journal: Outline, stage: str) -> float | None:
+    """A figure with the good medians on one side and the bad on the other, if drift leaves one."""
+    sides = defaultdict(list)
+    for at in (at for name, at in journal.rows if name == stage):
+        if median := journal.median(stage, at):
+            sides[_label(journal, stage, at)].append(median)
+    if not (sides["good"] and sides["bad"]):
+        return None
+    lower, higher = sorted((sides["good"], sides["bad"]), key=statistics.median)
+    return (max(lower) + min(higher)) / 2 if max(lower) < min(higher) else None
 
 
 def _ends(journal: Outline, verdict: events.Concluded) -> shape.Ends | None:
@@ -148,12 +183,12 @@ def _culprit(blame: events.Blame, evidence: list[events.Explained]) -> shape.Rep
 def _label(journal: Outline, stage: str, position: int) -> Literal["good", "bad"] | None:
     if journal.verdict and journal.verdict.verdict == "no_regression":
         return "good"
-    found = [
-        done.steps for done in journal.of(events.StageDone) if done.stage == stage and done.steps
-    ]
+    found = [done for done in journal.of(events.StageDone) if done.stage == stage and done.steps]
     if not journal.culprits or not found:
         return None
-    start, width = found[-1][0]
+    if found[-1].changed is not None:
+        return "bad" if position in found[-1].changed else "good"
+    start, width = found[-1].steps[0]
     if start <= position < start + width - 1:
         return None
     if any(c.stage == stage and c.cause == "missing_fix" for c in journal.culprits):
@@ -222,11 +257,22 @@ def _notes(journal: Outline) -> list[str]:
         built = f"{', '.join(revs)} {'was' if len(revs) == 1 else 'were'} built"
         notes.append(f"The pin {lost} of {path} is lost, so {built} with the nearest, {used}.")
     if crashes := [retry for retry in journal.of(events.Retried) if not retry.gpu]:
-        notes.append(f"{len(crashes)} run(s) gave no figure and were tried again.")
+        notes.append(_crashes(crashes))
     if journal.stopped:
-        what = "The evidence is incomplete." if journal.verdict else "The search is unfinished."
+        what = "The evidence is incomplete." if journal.is_finished else "The search is unfinished."
         notes.insert(0, f"{what} {journal.stopped.why}")
     return notes
+
+
+def _crashes(crashes: list[events.Retried]) -> str:
+    names = list(dict.fromkeys(_bare(crash.rev, None)["name"] for crash in crashes))
+    which = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+    why, log = Counter((crash.why, crash.log) for crash in crashes).most_common(1)[0][0]
+    was, most = ("was", "The cause") if len(crashes) == 1 else ("were", "The commonest cause")
+    return (
+        f"{count(len(crashes), 'run')} of {which} gave no figure and {was} tried again. "
+        f"{most}: {clip(why, 200).rstrip('.')}" + (f" (see {log})." if log else ".")
+    )
 
 
 def _revisions(
@@ -235,6 +281,7 @@ def _revisions(
     described = {k: v for event in journal.of(events.Described) for k, v in event.revisions.items()}
     kinds = {runs[0].rev: runs[0].kind for runs in journal.rows.values()}
     named = [*kinds, *verdict.suspects]
+    named += [rev for part in verdict.account for rev in (part["first"], part["last"]) if rev]
     named += [
         rev for step in verdict.mended for rev in (step["first_bad"], step["mended_by"]) if rev
     ]

@@ -8,8 +8,8 @@ import math
 from dataclasses import dataclass, field
 
 from bisector.core.evidence import Evidence
-from bisector.report import figures, names, sections, series
-from bisector.report.phrase import Phrase, flat
+from bisector.report import entries, figures, names, sections, series
+from bisector.report.phrase import Phrase, flat, say, styled
 from bisector.report.scale import Scale
 from bisector.report.shape import Measurement, Report
 from bisector.report.text import clip
@@ -68,12 +68,13 @@ class History:
 
 @dataclass(frozen=True)
 class Bar:
-    """Its length and its runs are percentages of the axis."""
+    """Its start, its length and its runs are percentages of the axis."""
 
     shape: str
     length: float | None
     text: str
     runs: list[float] = field(default_factory=list)
+    start: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class BarGroup:
 
 @dataclass(frozen=True)
 class Bars:
-    """The chart of a comparison or a profile."""
+    """The chart of a comparison, a profile or the account."""
 
     title: str
     log: bool
@@ -153,6 +154,27 @@ def comparison(report: Report, line: series.Series) -> Bars:
         groups.append(BarGroup(name, sections.versus(report, row), tone, [bar]))
     ticks = [(100 * scale.place(value), text) for value, text in scale.ticks()]
     return Bars(line.title, scale.log, ticks, groups)
+
+
+def waterfall(report: Report) -> Bars | None:
+    """The ends stand on the axis, and each part floats from where the one before it left off."""
+    rows, metric, groups = entries.of(report), report["metric"], []
+    if not rows or not all(0 < row.after < math.inf for row in rows):
+        return None
+    scale = Scale.from_zero([row.after for row in rows])
+    for row in rows:
+        start = 0.0 if row.before is None else scale.place(row.before)
+        low, high = sorted((100 * start, 100 * scale.place(row.after)))
+        shape, tone = "plain", ""
+        if row.before is not None and row.kind == "unexplained":
+            shape = "rest"
+        elif row.before is not None:
+            is_worse = figures.is_worse(metric, row.after / row.before - 1)
+            shape, tone = ("loss", "worse") if is_worse else ("gain", "better")
+        bar = Bar(shape, high - low, figures.quantity(row.after, metric["unit"]), start=low)
+        name = say(styled(row.what, "strong"), " ", row.where)
+        groups.append(BarGroup(name, row.change, tone, [bar]))
+    return Bars("From end to end", scale.log, [], groups)
 
 
 def profile(evidence: Evidence) -> Bars | None:

@@ -8,6 +8,7 @@ from bisector.report.phrase import Phrase, listed, say, styled
 from bisector.report.shape import Ends, Report, ReportedChange
 
 _AGREE = 0.03  # between the ratio of two figures and the change that is given beside them
+_DRIFTED = 0.1  # and this far apart, and by half of that change, they need explaining
 
 
 def judged(report: Report) -> str:
@@ -57,11 +58,16 @@ def both_ends(report: Report, ends: Ends) -> Phrase:
     implied = ends["bad_value"] / ends["good_value"] if ends["good_value"] else math.nan
     if not abs(implied - (1 + ends["change"])) > _AGREE * max(implied, 1 + ends["change"]):
         return say(said, ", which is ", change(report, ends))
-    why = ". The machine's speed changed during the search, so those medians mislead: side by "
-    why += "side, it is "
+    sizes = [math.log(max(ratio, 1e-12)) for ratio in (implied, 1 + ends["change"])]
+    if abs(sizes[0] - sizes[1]) < max(_DRIFTED, abs(sizes[1]) / 2):
+        return say(said, "; side by side, it is ", change(report, ends))
+    why = ". The machine's speed changed between those runs; side by side, it is "
     return say(said, why, change(report, ends))
 
 
 def end_to_end(report: Report) -> list[Phrase]:
+    """Unless the account shows it."""
     ends = report["ends"]
-    return [say("From end to end, ", both_ends(report, ends), ".")] if ends else []
+    if not ends or any(part["last"] for part in report.get("account", [])):
+        return []
+    return [say("From end to end, ", both_ends(report, ends), ".")]

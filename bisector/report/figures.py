@@ -63,7 +63,10 @@ def is_speed(metric: ReportedMetric) -> bool:
 
 
 def metric_name(metric: ReportedMetric) -> str:
-    return metric["name"].replace("_", " ")
+    """A benchmark's own name stays as it is written."""
+    return (
+        metric["name"].replace("_memory", " memory") if metric["unit"] == "MiB" else metric["name"]
+    )
 
 
 def is_worse(metric: ReportedMetric, change: float) -> bool:

@@ -2,7 +2,7 @@
 
 from markupsafe import Markup, escape
 
-from bisector.report import charts, plots, redact, series
+from bisector.report import charts, plots, redact, series, units
 from bisector.report.phrase import Phrase
 from bisector.report.shape import Report
 from bisector.report.templating import environment
@@ -17,7 +17,7 @@ _TAGS = {
 
 
 def render(report: Report) -> str:
-    report = redact.for_sharing(report)
+    report = units.readable(redact.for_sharing(report))
     env = environment(report, autoescape=True)
     env.filters.update(inline=_inline, clip=clip, pc=lambda place: f"{place:.2f}%")
     env.globals["plots"] = plots

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from bisector.report import redact
+from bisector.report import redact, units
 from bisector.report.phrase import Phrase, Piece, say
 from bisector.report.shape import Report
 from bisector.report.templating import environment
@@ -22,7 +22,7 @@ _LIST_START = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")
 
 
 def render(report: Report) -> str:
-    env = environment(redact.for_sharing(report), autoescape=False)
+    env = environment(units.readable(redact.for_sharing(report)), autoescape=False)
     env.filters.update(summary=_summary, fenced=_fenced)
     for items, letters in _BUDGETS:
         env.filters["inline"] = partial(_inline, letters=letters)

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from bisector.core.evidence import Evidence
-from bisector.report import clauses, figures, names, series, wording
+from bisector.report import clauses, entries, figures, names, series, wording
 from bisector.report.figures import count, number, quantity, scaled
 from bisector.report.phrase import Phrase, say, styled
 from bisector.report.shape import Measurement, Report
@@ -37,7 +37,11 @@ def versus(report: Report, row: Measurement) -> str:
     if not row["versus"]:
         return ""
     if not row["step"]:
-        return "no clear difference"
+        bounds = row["versus"]["interval"]
+        worst = max(bounds, key=abs, default=0.0)
+        is_open = abs(worst) > report["min_change"]
+        amount = figures.amount(report["metric"], worst)
+        return f"not settled: up to {amount}" if is_open else "no clear difference"
     return figures.amount(report["metric"], row["versus"]["change"])
 
 
@@ -59,6 +63,15 @@ def effort(report: Report) -> str:
     counts = report["counts"]
     spent = [f"{figures.duration(time)} {what}" for what, time in report["seconds"].items() if time]
     return ", ".join([count(counts["builds"], "build"), count(counts["runs"], "run"), *spent])
+
+
+def account(report: Report) -> Table:
+    unit = report["metric"]["unit"]
+    rows = [
+        [say(row.what), row.where, say(row.change), say(quantity(row.after, unit))]
+        for row in entries.of(report)
+    ]
+    return Table("From end to end", ["Part", "Where", "Change", "Leaves it at"], rows)
 
 
 def evidence(found: Evidence) -> Table:
@@ -129,7 +142,7 @@ def setup(report: Report) -> list[Table]:
     metric, line = report["metric"], report["threshold"]
     judging = {"metric": axis(report), "judged by": "the typical run, not the slowest"}
     if line:
-        origin = "given" if line["fixed"] else "the middle between the ends"
+        origin = "given" if line["fixed"] else "between the good and the bad"
         judging["threshold"] = f"{quantity(line['value'], metric['unit'])} ({origin})"
     judging["smallest change"] = figures.percent(report["min_change"])
     judging["confidence asked for"] = figures.certainty(report["confidence"])
@@ -149,7 +162,8 @@ def _row(report: Report, line: series.Series, index: int) -> list[Phrase]:
     runs = [number(value) for value in row["values"]]
     runs += [f"{row['timeouts']} {_cut_off(row)}"] if row["timeouts"] else []
     unjudged = (item for item in row["figures"].items() if item[0] != report["metric"]["name"])
-    others = [f"{name.replace('_', ' ')} {number(value)}" for name, value in unjudged][:12]
+    units = report.get("units", {})
+    others = [f"{name} {scaled(value, units.get(name, ''))}" for name, value in unjudged][:12]
     change = clauses.change(report, row["versus"]) if row["versus"] else []
     if change and not row["step"]:
         change = say(versus(report, row), change[1:])

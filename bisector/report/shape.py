@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from bisector.core.evidence import Evidence, Powers
 from bisector.core.records import (
+    AccountPart,
     Advice,
     Cause,
     Lines,
@@ -63,6 +64,7 @@ class _LaterInCulprit(TypedDict, total=False):
     diffstat: str | None
     merged_by: str | None  # the merge that brought it to the line that was searched
     undone: Undone | None
+    changes_benchmark: list[str]  # the benchmark's own files, which its two sides ran differently
     scaling: Powers | None
     reproducer: str | None  # a script in the output folder that shows the change
 
@@ -73,7 +75,7 @@ class ReportedCulprit(ReportedChange, _LaterInCulprit):
     last_good: str
     first_bad: str
     candidates: list[str]
-    share: float  # of the whole difference between the ends
+    share: float  # of all that was lost, in time for a unit of work or in bytes
     confidence: float
     cause: Cause
     releases: list[str]  # tags that contain `first_bad`
@@ -137,6 +139,8 @@ class _LaterInReport(TypedDict, total=False):
 
     project: dict[str, str]  # its name, and its url if that is known
     aliases: dict[str, str]  # by rev: the name that the user typed, or its release's tag
+    account: list[AccountPart]  # the product of each `1 + change` is that of `ends`
+    units: dict[str, str]  # of the `figures` in the measurements, by name
     portable: Portable | None
     mended: list[MendedStep]
     doubt: str | None  # why an inconclusive search can't be trusted, where noise isn't the reason
@@ -149,7 +153,7 @@ class Report(_LaterInReport):
     tool_version: str
     command: Literal["run", "compare", "sweep"]
     find: Literal["regression", "fix"]
-    finished: bool  # false for the partial report of a stopped search
+    finished: bool  # false while a search runs, and if it was stopped before its verdict
     verdict: Verdict
     metric: ReportedMetric
     threshold: Threshold | None

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.text import Text
 
-from bisector.report import figures, names, redact, sections, series, shell, wording
+from bisector.report import entries, figures, names, redact, sections, series, shell, units, wording
 from bisector.report.phrase import Phrase, flat, say, styled
 from bisector.report.scale import Scale
 from bisector.report.shape import Report
@@ -21,11 +21,13 @@ _ASCII = str.maketrans({"“": '"', "”": '"', "…": "~", "█": "#", "◀": "
 
 
 def show(report: Report, out: Path, console: Console) -> None:
-    report = redact.for_terminal(report)
+    report = units.readable(redact.for_terminal(report))
     answer = wording.answer(report)
     _print(console, "")
     _print(console, styled(answer.title, "strong"))
-    for line in (answer.sentence, *answer.details):
+    _print(console, answer.sentence)
+    _account(console, report)
+    for line in answer.details:
         _print(console, line)
     for chart in _most_telling(report):
         _print(console, "")
@@ -44,6 +46,20 @@ def show(report: Report, out: Path, console: Console) -> None:
     _print(console, "")
     for name in ("report.html", "report.md", "report.json"):
         _verbatim(console, _fit(console, plain(str(out / name))))
+
+
+def _account(console: Console, report: Report) -> None:
+    if not (rows := entries.of(report)):
+        return
+    levels = [figures.quantity(row.after, report["metric"]["unit"]) for row in rows]
+    columns = [row.what for row in rows], [row.change for row in rows], levels
+    what, change, level = (max(map(cell_len, column)) for column in columns)
+    _print(console, "")
+    for row, figure in zip(rows, levels, strict=True):
+        line = f"  {row.what:{what}}  {row.change:{change}}  {figure:>{level}}  {flat(row.where)}"
+        line = clip(line, console.width) if console.is_terminal else line
+        console.print(Text(_fit(console, line), "" if row.is_end else "bold"), soft_wrap=True)
+    _print(console, "")
 
 
 def _remarks(report: Report) -> list[Phrase]:

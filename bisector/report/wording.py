@@ -49,15 +49,15 @@ def answer(report: Report) -> Answer:
     lines += [_mended(report, step) for step in report.get("mended", [])]
     if not report["finished"] and measured:
         runs = count(report["counts"]["runs"], "run")
-        lines.append(say(f"This report is partial: it stopped after {runs}."))
+        lines.append(say(f"This report is partial: it has what was known after {runs}."))
     sentence, *details = map(capitalised, lines)
     return Answer(_title(report), sentence, details)
 
 
 def _title(report: Report) -> str:
     fix, many = report["find"] == "fix", len(report["culprits"]) > 1
-    if not report["finished"]:
-        return "Stopped early"
+    if not (report["finished"] or report["culprits"]):
+        return "No answer yet"
     causes = {culprit["cause"] for culprit in report["culprits"]}
     if any(culprit["revert"] == "refuted" for culprit in report["culprits"]):
         return "A step was found, but its cause is in doubt"
@@ -76,23 +76,21 @@ def _title(report: Report) -> str:
 
 
 def _culprits(report: Report) -> list[Phrase]:
-    culprits, ends, left = report["culprits"], report["ends"], report["unexplained"]
+    culprits, ends = report["culprits"], report["ends"]
     lines = []
     if len(culprits) > 1:
+        whole = "the gain" if report["find"] == "fix" else "the loss"
         shares = [
-            say(_short(report, culprit), f" ({percent(culprit['share'])} of the difference)")
+            say(_short(report, culprit), f" ({percent(culprit['share'])} of {whole})")
             for culprit in sorted(culprits, key=lambda culprit: -culprit["share"])
         ]
         total = say(f"made {judged(report)} ", change(report, ends)) if ends else "were found"
         lines.append(say(f"{len(culprits)} separate changes ", total, ": ", some(shares), "."))
     for culprit in culprits:
-        lines += [_finding(report, culprit), *_remarks(report, culprit)]
-    lines += end_to_end(report)
-    if left and min(left["interval"], default=0) * max(left["interval"], default=0) > 0:
-        lines.append(say("Unexplained: beyond what was found, it is ", change(report, left), "."))
-    elif left and len(culprits) > 1:
-        lines.append(say("No clear difference is left unexplained."))
-    return lines
+        lines += [finding(report, culprit), *_remarks(report, culprit)]
+    if won_back := culprits[0].get("won_back"):
+        lines.append(say(f"Other changes make up for {percent(won_back)} of that by the bad end."))
+    return [*lines, *end_to_end(report)]
 
 
 def _short(report: Report, culprit: ReportedCulprit) -> Phrase:
@@ -113,7 +111,7 @@ def _one_of(report: Report, candidates: list[str], last: str) -> Phrase:
     )
 
 
-def _finding(report: Report, culprit: ReportedCulprit) -> Phrase:
+def finding(report: Report, culprit: ReportedCulprit) -> Phrase:
     first_bad, cause, ends = culprit["first_bad"], culprit["cause"], report["ends"]
     made = say(f"made {judged(report)} ", change(report, culprit))
     span = between(report, culprit["last_good"], first_bad)
@@ -159,8 +157,9 @@ def _remarks(report: Report, culprit: ReportedCulprit) -> list[Phrase]:
     if len(candidates) > 1 and skipped:
         why = "could not be built or run, which keeps the range this wide."
         lines.append(say(f"{skipped:,} of these {len(candidates):,} candidates {why}"))
-    if won_back := culprit.get("won_back"):
-        lines.append(say(f"Other changes make up for {percent(won_back)} of that by the bad end."))
+    if files := culprit.get("changes_benchmark"):
+        own = some([styled(file, "code") for file in files])
+        lines.append(say("It changes the benchmark itself (", own, "), and each side ran its own."))
     if culprit["hints"]:
         hints = some([name(report, rev) for rev in culprit["hints"]])
         verb = "touches" if len(culprit["hints"]) == 1 else "touch"
@@ -200,8 +199,10 @@ def _mended(report: Report, step: MendedStep) -> Phrase:
 
 
 def _nothing_measured(report: Report) -> Phrase:
+    if not report["finished"] and (runs := report["counts"]["runs"]):
+        return say(f"The search itself has not begun: {count(runs, 'run')} went into preparing it.")
     if not report["finished"]:
-        return say("It stopped before anything was measured, so there is no answer yet.")
+        return say("Nothing has been measured yet.")
     skipped = count(len(report["skips"]), "candidate")
     why = f": {skipped} could not be built or run" if report["skips"] else ""
     return say(f"Nothing could be measured, so there is no answer{why}.")
@@ -228,7 +229,7 @@ def _gradual(report: Report, ends: Ends) -> list[Phrase]:
     sentence = say(
         say(f"Many small steps made {judged(report)} ", change(report, ends), " "),
         between(report, ends["good"], ends["bad"]),
-        f"; no single step of {percent(report['min_change'])} or more was found.",
+        "; no one commit stands out.",
     )
     return [sentence, *_suspects(report, "The steepest part lies "), *end_to_end(report)]
 
@@ -242,6 +243,6 @@ def _inconclusive(report: Report) -> list[Phrase]:
     sure = certainty(report["confidence"])
     opening = f"The measurements don't support an answer with {sure} confidence"
     if not report["finished"]:
-        opening = "The search stopped before it had an answer"
+        opening = "The search has no answer so far"
     lines = _suspects(report, f"{opening}; if there is a change, it is ")
     return [*(lines or [say(opening, ".")]), *end_to_end(report)]

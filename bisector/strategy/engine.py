@@ -6,7 +6,7 @@ from numbers import Real
 
 from .ledger import Ledger, Span
 from .probes import Probes
-from .records import Costs, Observation, Outcome, Settings
+from .records import Costs, Observation, Outcome, Question, Settings
 from .review import DISMISSED, Review
 from .samples import shuffled
 from .sprint import Sprint
@@ -122,6 +122,19 @@ class Search:
         """The verdict; before the end, "inconclusive" with what is known so far."""
         return self._sprint.outcome or summarise(self._review())
 
+    def question(self, costs: Costs) -> Question:
+        """What the next run is for."""
+        if self.is_sprinting(costs):
+            return "where" if self._sprint.due is None else "whether"
+        review = self._review()
+        if review.focus in review.mending.open:
+            return "rise"
+        if review.culprits:
+            return "more"
+        if review.focus == self._ledger.ends and not review.can_cut(_doubt(costs)):
+            return "ends"
+        return "where" if review.focus[1] - review.focus[0] > 1 else "whether"
+
     def remaining(self, costs: Costs) -> tuple[int, float]:
         """How many candidates are still suspected, and roughly the seconds left."""
         if self.is_sprinting(costs):
@@ -131,7 +144,7 @@ class Search:
         if review.verdict or (review.culprits and not review.open):
             checking = 0.0 if review.verdict else 2 * costs.run_seconds  # only the ends are left
             return sum(high - low for low, high in review.culprits), checking
-        low, high = known_bracket(review)
+        low, high = review.focus if review.culprits else known_bracket(review)
         others = [gap for gap in review.likely() if not low <= gap[0] < high]
         gaps = [review.focus, *others]
         built = self._built(costs)

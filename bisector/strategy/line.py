@@ -15,7 +15,7 @@ NEAR = 2  # standard errors from the line, within which noise may have chosen th
 
 
 @dataclass(frozen=True)
-class Line:
+class FixedLine:
     """The line, and the level of each end when it was first placed against it."""
 
     level: float
@@ -47,7 +47,7 @@ class Line:
         return any(len(spell) >= DRIFT_RUNS for spell in spells)
 
 
-def place_line(ledger: Ledger, threshold: float, confidence: float) -> Line | None:
+def place_line(ledger: Ledger, threshold: float, confidence: float) -> FixedLine | None:
     """Set the ends against the line by their earliest runs; None while it takes more of them."""
     level = math.log(threshold)
     good, bad = (_settled(ledger, end, level, confidence) for end in ledger.ends)
@@ -56,7 +56,7 @@ def place_line(ledger: Ledger, threshold: float, confidence: float) -> Line | No
     (fast, fast_is_clear), (slow, slow_is_clear) = good, bad
     clear = fast_is_clear and slow_is_clear and fast >= level > slow
     by_duels = median(ledger.drops.get(ledger.ends, [0.0])[:FEWEST_RUNS])
-    return Line(level, fast, slow, max(fast - slow, by_duels) if clear else 0.0)
+    return FixedLine(level, fast, slow, max(fast - slow, by_duels) if clear else 0.0)
 
 
 def is_near(height: float, runs: int, spread: float) -> bool:

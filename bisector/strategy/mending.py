@@ -29,10 +29,18 @@ class Mending:
         self.chance: dict[Span, float] = {}
         sizes = [self._mean[gap] for gap in drops]
         excess = sum(sizes) - self._whole
-        if not drops or excess < max(least, MUCH_LARGER * max(sizes)):
-            return
-        self.chance = tree.chances_of_rise(max(least, MAIN_PART * excess))
-        for gap in (gap for gap in tree.gaps() if self.chance[gap] >= SUSPECTED):
+        while drops and not self.open and excess >= max(least, MUCH_LARGER * max(sizes)):
+            known = len(self.found)
+            self._look_for(ledger, max(least, MAIN_PART * excess))
+            if len(self.found) == known:
+                break
+            excess += sum(self._mean[gap] for gap in self.found[known:])
+
+    def _look_for(self, ledger: Ledger, rise: float) -> None:
+        self.chance = self._tree.chances_of_rise(rise)
+        for gap in self._tree.gaps():
+            if self.chance[gap] < SUSPECTED or gap in self.found:
+                continue
             duels = len(ledger.drops.get(gap, ()))
             pinned = not holes(gap, ledger.skips) and self.chance[gap] >= LOCATED
             if pinned and duels >= (DUELS_TO_SIZE if self._may_undo(gap) else 0):
@@ -50,7 +58,7 @@ class Mending:
         """
         pairs: dict[Span, Span] = {}
         variance = self._tree.variances()
-        for rise in self.found:
+        for rise in sorted(self.found):
             earlier = [drop for drop in reversed(self._drops) if drop < rise]
             for drop in [*earlier, *(drop for drop in self._drops if drop > rise)]:
                 left = self._mean[drop] + self._mean[rise]

@@ -1,8 +1,12 @@
 """What goes into a search and what comes out of it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from bisector.core.records import Change, Verdict
+
+Caveat = Literal["drifted", "timed_out"]
+Question = Literal["ends", "where", "whether", "rise", "more"]  # what the next run is for
 
 
 @dataclass(frozen=True)
@@ -43,16 +47,20 @@ class Costs:
 
 
 @dataclass(frozen=True)
-class Culprit:
-    """A confirmed step down, somewhere in `candidates`: one commit, or ones that can't be split."""
+class Shift:
+    """A change of speed from `last_good` to the last of `candidates`."""
 
     last_good: int
     candidates: list[int]
     change: float
     interval: tuple[float, float]
-    share: float  # of the drop between the ends, on a log scale
+
+
+@dataclass(frozen=True)
+class Culprit(Shift):
+    """A confirmed step down, somewhere in `candidates`: one commit, or ones that can't be split."""
+
     confidence: float
-    won_back: float = 0.0  # the part of the culprits' drop that gains elsewhere make up for
 
 
 @dataclass(frozen=True)
@@ -72,9 +80,11 @@ class Outcome:
     verdict: Verdict
     culprits: list[Culprit] = field(default_factory=list)
     ends: Change | None = None
-    unexplained: Change | None = None
     suspects: tuple[int, int] | None = None  # last known good, first known bad
     reason: str = ""
     runs_to_settle: int | None = None
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caveat] = field(default_factory=list)
     mended: list[Mended] = field(default_factory=list)
+    rises: list[Shift] = field(default_factory=list)  # which win back some of the culprits' drop
+    slides: list[Shift] = field(default_factory=list)  # drops of many small steps
+    drops: dict[int, float] = field(default_factory=dict)  # each build's from the first, as a log

@@ -4,11 +4,13 @@ Nothing here depends on costs, so a search ends on the same observations whateve
 """
 
 import math
+from collections.abc import Collection
+from itertools import groupby
 
 from bisector.core.records import Verdict
 
 from .ledger import Ledger, Span
-from .line import Line, is_near, place_line
+from .line import FixedLine, is_near, place_line
 from .mending import Mending
 from .probes import holes
 from .ranks import mostly_below, odds_of_step
@@ -35,6 +37,10 @@ MINOR_BLAMED = 0.9  # a small further step is easily noise, so even odds don't d
 OVERLOOKED = 0.03  # accepted, for each gap, of missing a further step that exceeds the noise
 MAJOR_OVERLOOKED = 0.01  # lower for a step half as large as the largest, which changes the answer
 SLIDE_PART = 0.25  # of the whole drop: beside a slide, a smaller gap is only more of the slide
+SLIDE_STEP = 0.15  # a drop of this size stands out of any slide
+# Gaps in a row that all fall are a slide too, though each of its steps may reach the least change.
+IN_A_ROW = 5  # so many at least,
+MANY = 8  # which together fall this many times as far as the smallest does
 
 
 class Review:
@@ -47,7 +53,7 @@ class Review:
         self.ledger, self.risk = ledger, 1 - settings.confidence
         self.spread = ledger.noise.spread()
         self.least = -math.log1p(-settings.min_change)
-        self.line: Line | None = None
+        self.line: FixedLine | None = None
         if settings.threshold is not None:
             self.line = place_line(ledger, settings.threshold, settings.confidence)
         self._ready = settings.threshold is None or bool(self.line and self.line.separates)
@@ -70,6 +76,10 @@ class Review:
         )
         suspects = self._suspects()
         confirmed = {gap: sure for gap in suspects if (sure := self._confirmation(gap))}
+        self._steep = min(SLIDE_STEP, SLIDE_PART * self.mean[ledger.ends])
+        steps = [gap for gap in confirmed if self.mean[gap] >= self._steep]
+        self.sliding = [*self._dissolved(), *self._sloping(steps)]
+        confirmed = {g: sure for g, sure in confirmed.items() if g in steps or not self.slides(g)}
         largest = max((self.mean[gap] for gap in confirmed), default=-math.inf)
         self._minor = min(largest, self.mean[ledger.ends]) / 2
         self.culprits = {
@@ -88,6 +98,9 @@ class Review:
 
     def duels(self, span: Span) -> int:
         return len(self.ledger.drops.get(span, ()))
+
+    def slides(self, gap: Span) -> bool:
+        return any(low <= gap[0] and gap[1] <= high for low, high in self.sliding)
 
     def likely(self) -> list[Span]:
         """The open gaps that more likely than not hold what is sought in them."""
@@ -134,9 +147,8 @@ class Review:
 
     def _worth_working_on(self, gaps: list[Span]) -> list[Span]:
         """Likely steps come first, and of those the narrowest, so that one is followed down."""
-        sliding = self._has_slide()
-        if self.culprits or sliding:
-            floor = SLIDE_PART * self.mean[self.ledger.ends] if sliding else 0.0
+        if self.culprits or self.sliding:
+            floor = self._steep if self.sliding else 0.0
             size = max(LARGE * self.least, RESOLVED * self.tree.grid.step, floor)
             gaps = self._standing_out(gaps, size)
         else:
@@ -171,13 +183,23 @@ class Review:
         is_steep = self.mean[gap] >= SLIDE_PART * self.mean[ends]
         return [gap] if is_steep and self.duels(gap) < DUELS_TO_DISSOLVE else []
 
-    def _has_slide(self) -> bool:
-        """Whether some bracket has a drop that matters, made of steps that don't."""
+    def _dissolved(self) -> list[Span]:
+        """The brackets with a drop that matters, made of steps that don't."""
         largest = dict(self.large)
         for span, (left, right) in reversed(self.tree.halves.items()):
             largest[span] = max(largest[left], largest[right])
         doubt = DISMISSED_IN_SLIDE if self.tree.scattered else DISMISSED
-        return any(largest[span] < doubt and self._established(span) for span in self.tree.halves)
+        return [s for s in self.tree.halves if largest[s] < doubt and self._established(s)]
+
+    def _sloping(self, steps: Collection[Span]) -> list[Span]:
+        """The stretches between these steps in which no cut has found level ground."""
+        rows = groupby(self.gaps, lambda gap: self.real[gap] >= LIKELY and gap not in steps)
+        found = []
+        for gaps in (list(row) for falls, row in rows if falls):
+            drops = [self.mean[gap] for gap in gaps]
+            if len(gaps) >= IN_A_ROW and sum(drops) >= MANY * min(drops):
+                found.append((gaps[0][0], gaps[-1][1]))
+        return found
 
     def _obstacle(self) -> tuple[Verdict, str] | None:
         """The verdict and its reason, if the ends give nothing to search."""

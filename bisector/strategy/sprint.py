@@ -33,6 +33,7 @@ class Sprint:
         self._settings = settings
         self._ends: list[float] = []  # their levels
         self._sides: tuple[list[float], list[float]] = ([], [])  # those of the bracket's two builds
+        self._last = n - 1
         self.bracket: Span = (0, n - 1)
         self.is_over = settings.threshold is not None
         self.outcome: Outcome | None = None
@@ -92,8 +93,9 @@ class Sprint:
         unit = t_quantile((1 + settings.confidence) / 2, degrees) * math.sqrt(squares / degrees)
         found = _change(step, unit * math.sqrt(1 / len(old) + 1 / len(new)))
         sure = 1 - 1 / _orders(len(self._order))
-        culprit = Culprit(low, [high], found.change, found.interval, 1.0, sure)
-        return Outcome("culprit", [culprit], _change(whole, unit * math.sqrt(2)))
+        culprit = Culprit(low, [high], found.change, found.interval, sure)
+        drops = {index: step * (index >= high) for index in (0, low, high, self._last)}
+        return Outcome("culprit", [culprit], _change(whole, unit * math.sqrt(2)), drops=drops)
 
 
 def _change(drop: float, margin: float) -> Change:

@@ -1,17 +1,18 @@
 """A review put as an Outcome: sizes with their intervals, suspects and warnings."""
 
 import math
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from bisector.core.records import Change
 
 from .ledger import Span
-from .records import Culprit, Mended, Outcome
-from .review import Review
+from .records import Caveat, Culprit, Mended, Outcome, Shift
+from .review import REAL, Review
 
 KNOWN = 0.95  # the chance at which a bracket is said to hold the drop; it blames nobody
 SLIDE_TAIL = 0.1  # the part of a slide that may lie outside its suspects, on each side
+LEVEL = 0.2  # of the least change: a gap with less is no part of a slide
 SETTLED = 3  # standard errors, which is about what 99% takes
 
 
@@ -34,31 +35,58 @@ def summarise(review: Review) -> Outcome:
     reason = review.reason if review.verdict else "unfinished"
     if not review.duels(root):
         return Outcome(verdict, suspects=root, reason=reason)
-    ends = _size(review, root)
     blamed = review.culprits if reason in ("", "unfinished") else {}
-    steps = {gap: _size(review, gap) for gap in blamed if gap not in review.mended}
-    explained = sum(size.drop for size in steps.values())
-    unexplained, won_back = None, 0.0
-    if steps and root not in steps:
-        left = ends.drop - explained
-        margin = math.hypot(*((size.most - size.least) / 2 for size in (ends, *steps.values())))
-        unexplained = _Size(left - margin, left, left + margin).as_change()
-        if -left > max(margin, review.least):
-            won_back = min(1.0, -left / explained)
     culprits, mended = [], []
     for gap, sure in blamed.items():
-        size = steps.get(gap) or _size(review, gap)
-        step = gap[0], _inside(gap), size.as_change().change, size.as_change().interval
-        if gap in steps:
-            culprits.append(Culprit(*step, size.drop / max(ends.drop, explained), sure, won_back))
+        step = _shift(gap, _size(review, gap))
+        if gap in review.mended:
+            mended.append(Mended(*step, sure, _inside(review.mended[gap])))
         else:
-            mended.append(Mended(*step, 0.0, sure, 1.0, _inside(review.mended[gap])))
+            culprits.append(Culprit(*step, sure))
     suspects = None
     if verdict in ("gradual", "inconclusive"):
         suspects = _slide(review) if verdict == "gradual" else known_bracket(review)
-    more_runs = runs_to_settle(review) if reason in ("too_noisy", "unfinished") else None
-    found = verdict, culprits, ends.as_change(), unexplained
-    return Outcome(*found, suspects, reason, more_runs, _warnings(review), mended)
+    fallen = accumulate((review.mean[gap] for gap in review.gaps), initial=0.0)
+    return Outcome(
+        verdict,
+        culprits,
+        _size(review, root).as_change(),
+        suspects,
+        reason,
+        runs_to_settle(review) if reason in ("too_noisy", "unfinished") else None,
+        _warnings(review),
+        mended,
+        [Shift(*_shift(gap, _total(review, [gap]))) for gap in review.mending.found if blamed],
+        _slides(review) if not reason and verdict != "no_regression" else [],
+        dict(zip([0, *(high for _, high in review.gaps)], fallen, strict=True)),
+    )
+
+
+def _shift(span: Span, size: _Size) -> tuple[int, list[int], float, tuple[float, float]]:
+    return span[0], _inside(span), size.as_change().change, size.as_change().interval
+
+
+def _total(review: Review, gaps: list[Span]) -> _Size:
+    """By all the duels around these gaps, which may have had none of their own."""
+    variances = review.tree.variances()
+    drop = sum(review.mean[gap] for gap in gaps)
+    margin = SETTLED * math.sqrt(sum(variances[gap] for gap in gaps))
+    return _Size(drop - margin, drop, drop + margin)
+
+
+def _slides(review: Review) -> list[Shift]:
+    """Each stretch between the steps that slopes down, less the level gaps at its edges."""
+    steps, slides = {*review.culprits, *review.mending.found}, []
+    for is_step, group in groupby(review.gaps, steps.__contains__):
+        gaps = list(group)
+        if is_step or not (review.verdict == "gradual" or any(map(review.slides, gaps))):
+            continue
+        for edge in (0, -1):
+            while gaps[1:] and review.mean[gaps[edge]] < LEVEL * review.least:
+                del gaps[edge]
+        if (size := _total(review, gaps)).drop >= REAL * review.least:
+            slides.append(Shift(*_shift((gaps[0][0], gaps[-1][1]), size)))
+    return slides
 
 
 def _inside(gap: Span) -> list[int]:
@@ -104,17 +132,11 @@ def _slide(review: Review) -> Span:
     return gaps[first][0], gaps[last][1]
 
 
-def _warnings(review: Review) -> list[str]:
-    ledger, line, warnings = review.ledger, review.line, []
+def _warnings(review: Review) -> list[Caveat]:
+    ledger, line, warnings = review.ledger, review.line, list[Caveat]()
     bracket = next(iter(review.culprits), ledger.ends)
     if line and line.separates and line.drifted(ledger, bracket):
-        warnings.append(
-            "The machine's speed drifted across the fixed threshold during the search, so "
-            "builds were judged against the ones run beside them."
-        )
+        warnings.append("drifted")
     if any(ledger.timeouts[high] for _, high in (ledger.ends, *review.culprits)):
-        warnings.append(
-            "Some runs timed out. They count as half the good end's speed or less, so a "
-            "change that rests on them is not a measured size."
-        )
+        warnings.append("timed_out")
     return warnings

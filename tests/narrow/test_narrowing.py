@@ -6,7 +6,7 @@ from support.repos import project
 
 from bisector.core.events import Noted, Run, StageOpened
 from bisector.measure.measurer import Variant
-from bisector.narrow.narrowing import Narrowing
+from bisector.narrow.narrowing import narrow
 from bisector.projects.git import GitProject
 
 WHEELS = {"1.0": 100, "1.1": 100, "1.2": 50, "1.3": 50}
@@ -30,7 +30,8 @@ def narrowed(tmp_path, repo, commits, wheels=WHEELS, **more):
 
     with fake_task(tmp_path, repo, speed, **more) as task:
         releases = FakeReleases(task.project.context, *wheels)
-        return Narrowing(task, Variant()).run(releases, "1.0", "1.3"), task.journal
+        *_, account = narrow(task, Variant(), releases, "1.0", "1.3")
+        return account.findings(higher_is_better=True), task.journal
 
 
 def notes(journal):
@@ -66,11 +67,11 @@ def test_a_release_whose_commit_is_broken_stays_a_range(tmp_path, repo):
     assert "weren't searched" in notes(journal)
 
 
-def test_shares_are_of_the_whole_difference(tmp_path, repo):
+def test_shares_are_of_the_time_that_was_added(tmp_path, repo):
     wheels = {"1.0": 160, "1.1": 40, "1.2": 40, "1.3": 20}
     found, _ = narrowed(tmp_path, repo, {0: 160, 1: 80, 3: 40, 10: 20}, wheels)
     assert [step.commit for step in found.steps] == [repo.revs[at] for at in (1, 3, 10)]
-    assert [step.share for step in found.steps] == pytest.approx([1 / 3] * 3, abs=0.02)
+    assert [step.share for step in found.steps] == pytest.approx([1 / 7, 2 / 7, 4 / 7], abs=0.02)
 
 
 @pytest.mark.parametrize(("missing", "blamed"), [("v1.3", [2, "1.3"]), ("v1.0", ["1.1", 10])])

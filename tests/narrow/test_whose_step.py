@@ -36,7 +36,7 @@ def test_a_slowdown_that_was_partly_won_back_is_still_a_culprit(cli, tmp_path, g
     repo = project(tmp_path / "p", 12, {3: {"speed": 50}, 9: gain})
     result = cli(*searching(repo, *QUIET))
     assert (result.blamed, result.report["mended"]) == ([[repo.revs[3]]], [])
-    assert result.report["culprits"][0]["won_back"] == pytest.approx(0.68, abs=0.04)
+    assert result.report["culprits"][0]["won_back"] == pytest.approx(0.75, abs=0.04)
     assert "Other changes make up for" in result.text
 
 
@@ -65,11 +65,12 @@ def test_a_benchmark_that_was_made_easier_hides_nothing(cli, tmp_path):
     assert "bench.sh, which --run names, changes along this history" in result.text
 
 
-def test_a_benchmark_that_was_made_harder_blames_nobody(cli, tmp_path):
+def test_a_benchmark_that_was_made_harder_is_found_and_called_that(cli, tmp_path):
     repo = project(tmp_path / "p", 6, {3: {"bench.sh": BENCH.replace("s = 1", "s = 0.5")}})
-    result = cli(*searching(repo))
-    assert (result.status, result.report["culprits"]) == (3, [])
-    assert "differ only if each runs its own bench.sh" in result.text
+    result = cli(*searching(repo, *QUIET))
+    assert result.blamed == [[repo.revs[3]]]
+    assert result.report["culprits"][0]["changes_benchmark"] == ["bench.sh"]
+    assert "It changes the benchmark itself" in result.text
 
 
 def test_the_program_itself_may_be_what_run_names(cli, tmp_path):

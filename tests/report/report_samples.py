@@ -160,6 +160,13 @@ def several() -> Any:
         turn=135,
         culprits=[blame(135, size=-0.1, share=0.2), blame(size=-0.31, share=0.69)],
         unexplained=change(-0.06),
+        account=[
+            {"kind": "culprit", "first": sha(135), "last": sha(135), "change": -0.1},
+            {"kind": "culprit", "first": sha(137), "last": sha(137), "change": -0.31},
+            {"kind": "speed_up", "first": sha(138), "last": sha(138), "change": 0.15},
+            {"kind": "slide", "first": sha(150), "last": sha(200), "change": -0.125},
+            {"kind": "unexplained", "first": None, "last": None, "change": -0.06},
+        ],
     )
 
 

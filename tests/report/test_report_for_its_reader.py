@@ -6,9 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from report_samples import SAMPLES
+import pytest
+from report_samples import SAMPLES, step
 from support.repos import project, searching, sweeping
 
+from bisector.report import charts, markdown
 from bisector.report.phrase import flat
 from bisector.report.wording import answer
 
@@ -34,7 +36,7 @@ def test_it_names_the_project_the_versions_the_merge_and_the_first_release(cli, 
     for words in (
         "### Culprit found in [widgets](https://github.com/example/widgets)",
         f"https://github.com/example/widgets/commit/{culprit}",
-        "samples/s on [`v1.0`]",
+        "| Good end | [`v1.0`]",
         "1 file changed, 1 insertion(+), 1 deletion(-)",
         f"It came in with the merge [`{merge[:10]}`]",
         "The first release that has it is `v1.10`.",
@@ -70,11 +72,39 @@ def test_a_sweep_shows_tags(cli, tmp_path):
     assert re.search(r"v1\.1 is \d+% slower .* than v1\.0", result.text)
 
 
-def test_figures_that_disagree_with_the_ratio_say_why():
+@pytest.mark.parametrize(
+    ("drift", "words"),
+    [(1, ", which is 31%"), (1.1, "8; side by side, it is 31%"), (1.4, "machine's speed changed")],
+)
+def test_the_machine_is_mentioned_only_where_the_medians_are_far_off(drift, words):
     report = SAMPLES["culprit"]()
-    assert "mislead" not in " ".join(map(flat, answer(report).details))
-    report["ends"]["bad_value"] *= 1.2
-    assert "medians mislead: side by side, it is 31%" in " ".join(map(flat, answer(report).details))
+    report["ends"]["bad_value"] *= drift
+    assert words in " ".join(map(flat, answer(report).details))
+
+
+def test_every_report_begins_with_the_account():
+    report = SAMPLES["several"]()
+    rows = markdown.render(report).split("\n\n")[2].splitlines()[2:]
+    cells = [[cell.strip() for cell in row.split("|")] for row in rows]
+    assert [(row[1], row[3]) for row in cells] == [
+        ("Good end", ""),
+        ("Culprit", "10% slower"),
+        ("Culprit", "31% slower"),
+        ("Won back", "15% faster"),
+        ("Slide", "12% slower"),
+        ("The rest", "6% slower"),
+        ("Bad end", "41% slower"),
+    ]
+    bars = [group.bars[0] for group in charts.waterfall(report).groups]
+    assert [bar.shape for bar in bars] == ["plain", "loss", "loss", "gain", "loss", "rest", "plain"]
+    assert bars[1].start + bars[1].length == pytest.approx(bars[0].length)
+    assert bars[-2].start == pytest.approx(bars[-1].length)
+
+
+def test_a_short_time_gets_its_own_unit_and_a_benchmark_keeps_its_name():
+    metric = {"name": "test_dedupe", "unit": "s", "higher_is_better": False}
+    page = markdown.render(step(0.00004443, 0.00009, metric=metric))
+    assert "test_dedupe is 44.43 µs on" in page and "| 44.54 µs |" in page
 
 
 def test_a_profile_leads_with_a_new_function_and_not_its_callers(cli, tmp_path):

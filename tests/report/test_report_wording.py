@@ -29,7 +29,7 @@ def test_the_answer_is_one_sentence_with_everything():
 @pytest.mark.parametrize(
     ("case", "expected"),
     [
-        ("several", f"commit {short(137)} (69% of the difference) and commit {short(135)} (20%"),
+        ("several", f"commit {short(137)} (69% of the loss) and commit {short(135)} (20%"),
         ("refuted", "but reverting it does not undo that"),
         ("wheels", "A change between releases 1.6.0 and 1.7.0 made pooling 31% slower"),
         ("packaging", "source builds of the two don't differ, so no commit is to blame"),
@@ -43,8 +43,8 @@ def test_the_answer_is_one_sentence_with_everything():
         ("no_regression", "No regression of 3% or more, with 99% confidence: throughput is 400 "),
         ("no_regression", f"and 399 samples/s on {short(399)}"),
         ("inconclusive", f"if there is a change, it is between {short(100)} and {short(150)}"),
-        ("partial", "stopped before it had an answer"),
-        ("not_started", "stopped before anything was measured"),
+        ("partial", "no answer so far"),
+        ("not_started", "60 runs went into preparing it"),
         ("nothing_built", "Nothing could be measured"),
         ("compare", "the largest is that 1.6.0 with workers=2 is 52% faster"),
         ("sweep", "changed 4 times; at the largest step, 1.10.0 is 58% faster"),
@@ -58,12 +58,11 @@ def test_the_answer_of_each_case(case, expected):
     ("case", "expected"),
     [
         ("culprit", "The first release that has it is 1.3.0."),
-        ("several", "Unexplained: beyond what was found, it is 6% slower"),
         ("several", f"Commit {COMMIT} made"),
         ("submodule", f"submodule mshadow, where the cause is commit {short(901)}"),
         ("unbuildable", "2 of these 3 candidates could not be built"),
         ("unbuildable", f"A hint, not a finding: {short(136)} touches"),
-        ("partial", "partial: it stopped after 60 runs"),
+        ("partial", "partial: it has what was known after 60 runs"),
         ("compare", "was found for 1.7.0 with workers=0"),
         ("sweep", "1.3.0 is 31% slower (interval 28% to 34%) than 1.2.1."),
     ],

@@ -84,7 +84,7 @@ def test_the_order_of_a_duel_is_shuffled_by_the_seed():
 def test_a_timeout_counts_as_slow():
     outcome = finish(Search(50, Settings()), lambda i: 100.0 if i < 17 else "timeout")
     assert blamed(outcome) == [[17]]
-    assert "timed out" in outcome.warnings[0]
+    assert outcome.warnings == ["timed_out"]
 
 
 def test_a_build_that_finishes_is_not_blamed_for_following_one_that_times_out():

@@ -56,4 +56,4 @@ def test_drift_across_the_line_is_warned_of_and_misleads_nothing():
         engine.tell(Observation(index, value, 30.0 * runs))
     outcome = engine.outcome()
     assert blamed(outcome) == [[70]]
-    assert "drifted across" in outcome.warnings[0]
+    assert outcome.warnings == ["drifted"]

@@ -83,8 +83,7 @@ def test_two_culprits_share_the_drop():
     for seed in range(5):
         outcome = Lab(History(300, {40: 0.8, 222: 0.64}), SHARED, seed).search()
         assert blamed(outcome) == [[40], [222]]
-        assert [c.share for c in outcome.culprits] == pytest.approx([1 / 3, 2 / 3], abs=0.12)
-        assert outcome.unexplained.interval[0] < 0 < outcome.unexplained.interval[1]
+        assert [c.change for c in outcome.culprits] == pytest.approx([-0.2, -0.36], abs=0.06)
 
 
 def test_a_slide_is_gradual():
@@ -95,10 +94,28 @@ def test_a_slide_is_gradual():
         assert low < 135 and high > 165 and high - low < 200
 
 
-def test_a_step_beside_a_slide_is_blamed_and_the_slide_is_left_unexplained():
+def test_a_step_beside_a_slide_is_blamed_and_the_slide_is_given_too():
     outcome = Lab(History(400, {50: 0.85}, slide=range(220, 280)), QUIET).search()
     assert blamed(outcome) == [[50]]
-    assert outcome.unexplained.change == pytest.approx(0.995**60 - 1, abs=0.03)
+    (slide,) = outcome.slides
+    assert slide.change == pytest.approx(0.995**60 - 1, abs=0.03)
+    assert 50 <= slide.last_good < 225 and slide.candidates[-1] > 275
+
+
+@pytest.mark.parametrize("each", [0.98, 0.97, 0.95])
+def test_many_steps_near_the_least_change_are_one_slide(each):
+    for seed in range(4):
+        lab = Lab(History(40, {8: 0.7} | dict.fromkeys(range(14, 38), each)), QUIET, seed)
+        outcome = lab.search()
+        assert blamed(outcome) == [[8]] and len(lab.journal) < 200
+        assert [slide.change for slide in outcome.slides] == pytest.approx([each**24 - 1], abs=0.04)
+
+
+def test_a_few_large_steps_beside_a_small_one_are_no_slide():
+    steps = {20: 0.7, 70: 0.7, 71: 0.96, 130: 0.7, 180: 0.7}
+    for seed in range(4):
+        outcome = Lab(History(200, steps), QUIET, seed).search()
+        assert {20, 70, 130, 180} <= {at for (at,) in blamed(outcome)} and not outcome.slides
 
 
 def test_a_speed_up_after_a_huge_drop_is_not_blamed_and_costs_few_runs():
@@ -107,7 +124,7 @@ def test_a_speed_up_after_a_huge_drop_is_not_blamed_and_costs_few_runs():
         lab = Lab(History(12, {3: 0.001, 7: 28}), machine, seed, build_seconds=10, run_seconds=3)
         outcome = lab.search()
         assert blamed(outcome) == [[3]]
-        assert outcome.unexplained.change > 10
+        assert [(rise.candidates, rise.change > 10) for rise in outcome.rises] == [([7], True)]
         assert len(lab.journal) <= 40
 
 
@@ -174,6 +191,8 @@ def test_a_step_that_was_undone_is_not_a_culprit(machine):
         assert [(step.candidates, step.mended_by) for step in outcome.mended] == [([30], [120])]
 
 
-def test_a_step_that_was_partly_won_back_says_how_much():
-    (culprit,) = Lab(History(200, {30: 0.5, 150: 1.5}), QUIET, 0).search().culprits
-    assert (culprit.candidates, round(culprit.won_back, 1)) == ([30], 0.6)
+def test_each_rise_that_wins_some_of_a_step_back_is_found():
+    outcome = Lab(History(200, {30: 0.3, 90: 1.3, 150: 1.9}), QUIET, 0).search()
+    assert blamed(outcome) == [[30]]
+    rises = {rise.candidates[0]: rise.change for rise in outcome.rises}
+    assert rises == pytest.approx({90: 0.3, 150: 0.9}, abs=0.06)

@@ -1,0 +1,71 @@
+"""The account of the difference between the ends, as the entries that every report lists."""
+
+import math
+from dataclasses import dataclass
+
+from bisector.core.records import AccountPart, PartKind
+from bisector.report import figures, names
+from bisector.report.clauses import between
+from bisector.report.phrase import Phrase, say, styled
+from bisector.report.shape import Report
+from bisector.report.text import clip
+
+
+@dataclass(frozen=True)
+class AccountEntry:
+    """An end, or a part that takes the figure from `before` to `after`."""
+
+    what: str
+    where: Phrase
+    change: str
+    before: float | None
+    after: float
+    kind: PartKind | None = None
+
+    @property
+    def is_end(self) -> bool:
+        return self.kind is None
+
+
+def of(report: Report) -> list[AccountEntry]:
+    """From the good end to the bad; empty while no part of the difference has a place."""
+    parts, ends = report.get("account", []), report["ends"]
+    if not ends or not any(part["last"] for part in parts):
+        return []
+    older, newer = ("Before", "After") if report["find"] == "fix" else ("Good end", "Bad end")
+    level = ends["good_value"]
+    found = [AccountEntry(older, names.name(report, ends["good"]), "", None, level)]
+    for part in parts:
+        amount = figures.amount(report["metric"], part["change"])
+        before, level = level, level * (1 + part["change"])
+        words = _what(report, part), _where(report, part), amount
+        found.append(AccountEntry(*words, before, level, part["kind"]))
+    whole = figures.amount(report["metric"], ends["change"])
+    return [*found, AccountEntry(newer, names.name(report, ends["bad"]), whole, None, level)]
+
+
+def _what(report: Report, part: AccountPart) -> str:
+    if part["kind"] == "unexplained":
+        return "Not blamed" if part["last"] else "The rest"
+    if part["kind"] != "culprit":
+        return {"speed_up": "Won back", "slow_down": "Lost again", "slide": "Slide"}[part["kind"]]
+    cause = next((c["cause"] for c in report["culprits"] if c["first_bad"] == part["last"]), "")
+    plain = "Fix" if report["find"] == "fix" else "Culprit"
+    return {"missing_fix": "Missing fix", "packaging": "Packaging"}.get(cause, plain)
+
+
+def _where(report: Report, part: AccountPart) -> Phrase:
+    first, last = part["first"], part["last"]
+    if not (first and last):
+        return styled("within the noise" if _is_noise(report, part) else "not found", "quiet")
+    if first != last:
+        many = "many small steps " if part["kind"] == "slide" else ""
+        return say(many, between(report, first, last))
+    subject = clip(names.subject(report, last), 50)
+    return say(names.name(report, last), subject and f" “{subject}”")
+
+
+def _is_noise(report: Report, rest: AccountPart) -> bool:
+    measured = report["unexplained"] or report["ends"]
+    low, high = (max(1 + bound, 1e-12) for bound in measured["interval"]) if measured else (1, 1)
+    return figures.factor(rest["change"]) <= math.sqrt(high / low)
