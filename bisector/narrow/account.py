@@ -7,7 +7,7 @@ that the parts add up to the difference between the ends.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import chain, pairwise
 
 from bisector.core.records import Change, PartKind, Verdict
 from bisector.narrow.findings import Findings, Step, logarithm, margin
@@ -71,11 +71,10 @@ class Account:
         if rest * ends <= 0 or abs(rest) < self._least:
             return None
         for gap in self.root.walk():
-            if (back := _back(gap)) and (holder := gap.holder(back.sides)) and holder.line:
-                for sides in _beside(back, holder):
-                    if sides not in (inner.sides for inner in holder.inner):
-                        holder.inner.append(Gap(holder.line, sides, parent=holder))
-                        return holder.inner[-1]
+            holder = gap.holder(back.sides) if (back := _back(gap)) else None
+            if back and holder and holder.line and (left := _stretches(back, holder)):
+                holder.inner.append(Gap(holder.line, left[0], parent=holder))
+                return holder.inner[-1]
         return None
 
     # What it comes to.
@@ -211,17 +210,20 @@ def _cancelled(parts: list[Part], step: Step, back: Step) -> list[Part]:
     return [part for at, part in enumerate(parts) if at not in places]
 
 
-def _beside(back: Step, holder: Gap) -> list[tuple[str, str]]:
-    """The stretches on each side of a gain, as far as the nearest steps that are known."""
+def _stretches(back: Step, holder: Gap) -> list[tuple[str, str]]:
+    """What no step and no earlier stretch covers of the holder's line, nearest the gain first."""
     assert holder.line
-    gaps = list(holder.walk())
-    rises = [g.line.stamped(rise) for g in gaps if g.line and g.found for rise in g.found.rises]
-    if back.sides in (rise.sides for rise in rises):
+    *gaps, _ = everything = list(holder.walk())
+    searched = ((gap.line, gap.found) for gap in everything if gap.line and gap.found)
+    seen = [line.stamped(s).sides for line, found in searched for s in found.rises + found.slides]
+    if back.sides in seen:
         return []  # the search that saw it looked on both sides
-    known = [s.sides for gap in gaps[:-1] for s in (gap.step, _back(gap)) if s]
-    starts, stops = map(set, zip(*known, *(rise.sides for rise in rises), strict=True))
-    revs, (old, new) = holder.line.revs, back.sides
-    first = len(list(takewhile(lambda rev: rev not in stops, revs[revs.index(old) : 0 : -1])))
-    last = len(list(takewhile(lambda rev: rev not in starts, revs[revs.index(new) : -1])))
-    stretches = (new, revs[revs.index(new) + last]), (revs[revs.index(old) - first], old)
-    return [(one, other) for one, other in stretches if one != other]
+    place = {rev: at for at, rev in enumerate(holder.line.revs)}
+    known = [*seen, *(undoing.sides for gap in gaps if (undoing := _back(gap)))]
+    known += [gap.sides for gap in gaps if not (gap.step and gap.on.kind == "fork")]
+    spans = [(place[old], place[new]) for old, new in known if old in place and new in place]
+    cuts = {0, len(place) - 1, *chain(*spans)}
+    cuts.update(place[rev] for gap in gaps for rev in gap.sides if rev in place)
+    free = [(a, b) for a, b in pairwise(sorted(cuts)) if not any(s <= a < e for s, e in spans)]
+    free.sort(key=lambda span: min(abs(at - place[back.sides[1]]) for at in span))
+    return [(holder.line.revs[a], holder.line.revs[b]) for a, b in free]

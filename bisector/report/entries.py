@@ -10,6 +10,8 @@ from bisector.report.phrase import Phrase, say, styled
 from bisector.report.shape import Report
 from bisector.report.text import clip
 
+_MOST_NOISE = 0.1  # a larger rest is worth a look, however wide its interval
+
 
 @dataclass(frozen=True)
 class AccountEntry:
@@ -68,4 +70,5 @@ def _where(report: Report, part: AccountPart) -> Phrase:
 def _is_noise(report: Report, rest: AccountPart) -> bool:
     measured = report["unexplained"] or report["ends"]
     low, high = (max(1 + bound, 1e-12) for bound in measured["interval"]) if measured else (1, 1)
-    return figures.factor(rest["change"]) <= math.sqrt(high / low)
+    noise = min(math.sqrt(high / low), 1 + _MOST_NOISE)
+    return figures.factor(rest["change"]) <= max(noise, 1 + report["min_change"] / 2)

@@ -56,7 +56,8 @@ def axis(report: Report) -> str:
     metric = report["metric"]
     unit = f" in {metric['unit']}" if metric["unit"] else ""
     better = "higher" if metric["higher_is_better"] else "lower"
-    return f"{figures.metric_name(metric)}{unit}, {better} is better"
+    is_bare = (metric["name"], unit, better) == ("value", "", "higher")  # which may be a guess
+    return f"{figures.metric_name(metric)}{unit}" + ("" if is_bare else f", {better} is better")
 
 
 def effort(report: Report) -> str:

@@ -30,7 +30,7 @@ def answer(report: Report) -> Answer:
     measured = [row for row in report["measurements"] if row["value"] is not None]
     if report["culprits"]:
         lines = _culprits(report)
-    elif doubt := report.get("doubt"):
+    elif (doubt := report.get("doubt")) and report["verdict"] != "measured":
         lines = [say(doubt), *_suspects(report, "The change lies ")]
     elif not measured and report["verdict"] == "no_regression":
         lines = [say("Nothing that the benchmark depends on has changed, so nothing was measured.")]

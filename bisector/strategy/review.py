@@ -93,7 +93,9 @@ class Review:
         rest = [gap for gap in suspects if gap not in (*self.culprits, *self.mending.open)]
         rises = sorted(self.mending.open, key=self.mending.chance.__getitem__, reverse=True)
         self.open = [*rises, *self._worth_working_on(rest)] or self._to_check(rest)
-        self.focus = self.open[0] if self.open else ledger.ends
+        # After a sprint the ends may not have met, and their drop sets the scale for all others.
+        is_sized = self.duels(ledger.ends) >= DUELS_TO_START
+        self.focus = self.open[0] if self.open and is_sized else ledger.ends
         self.verdict, self.reason = self._obstacle() or self._finding()
 
     def duels(self, span: Span) -> int:

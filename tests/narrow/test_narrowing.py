@@ -4,6 +4,7 @@ import pytest
 from support.fakes import FakeReleases, fake_task
 from support.repos import project
 
+from bisector.core.errors import UserError
 from bisector.core.events import Noted, Run, StageOpened
 from bisector.measure.measurer import Variant
 from bisector.narrow.narrowing import narrow
@@ -82,3 +83,12 @@ def test_a_missing_tag_costs_its_own_step_alone(tmp_path, repo, missing, blamed)
     wanted = [[one if isinstance(one, str) else repo.revs[one]] for one in blamed]
     assert [step.blamed for step in found.steps] == wanted
     assert "has no revision" in notes(journal)
+
+
+def test_an_error_in_the_search_of_the_commits_is_not_passed_over(tmp_path, repo):
+    class Refusing(dict):
+        def __getitem__(self, at):
+            raise UserError("Resume with a longer --timeout.")
+
+    with pytest.raises(UserError, match="longer --timeout"):
+        narrowed(tmp_path, repo, Refusing({0: 100}))

@@ -86,6 +86,12 @@ def test_two_culprits_share_the_drop():
         assert [c.change for c in outcome.culprits] == pytest.approx([-0.2, -0.36], abs=0.06)
 
 
+def test_many_large_steps_with_cheap_builds_take_few_runs_each():
+    steps = {3: 0.53, 6: 0.57, 9: 0.64, 12: 0.59, 15: 0.55}
+    lab = Lab(History(18, steps), QUIET, build_seconds=0.3, run_seconds=1)
+    assert blamed(lab.search()) == [[at] for at in steps] and len(lab.journal) < 200
+
+
 def test_a_slide_is_gradual():
     for seed in range(4):
         outcome = Lab(History(400, slide=range(120, 180)), QUIET, seed).search()

@@ -1,0 +1,240 @@
+"""The loop on real histories whose runs are made up: what is blamed, and what it adds up to."""
+
+import math
+import random
+from functools import cache
+
+import pytest
+from support.fakes import fake_task
+from support.repos import Repo
+
+from bisector.core.events import Noted, StageOpened
+from bisector.measure.measurer import Variant
+from bisector.narrow import stage
+from bisector.narrow.narrowing import narrow
+
+
+class Costed(Repo):
+    """A step takes 10 ms, plus the files in plus/, times the files in times/."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        self.good = self.commit({"work": 0})
+        self._made = 0
+
+    def pad(self, count=2):
+        for _ in range(count):
+            self._made += 1
+            self.commit({f"src/{self._made}": self._made})
+
+    def padded(self, files, message="Change something"):
+        rev = self.commit(files, message)
+        self.pad()
+        return rev
+
+    def again(self, how, rev):
+        self.git(how, "--no-edit", rev)
+        made = self.git("rev-parse", "HEAD")
+        self.pad()
+        return made
+
+    def branch(self, name):
+        self.git("checkout", "-qb", name)
+        self.pad(1)
+
+    def back(self, to="main"):
+        tip = self.git("rev-parse", "HEAD")
+        self.git("checkout", "-q", to)
+        self.pad(1)
+        return tip
+
+
+def searched(tmp_path, repo, **options):
+    """Every account on the way as (finished, blamed), the last one whole, and the journal."""
+
+    with fake_task(tmp_path, repo, lambda rev: speed(rev), **options) as task:
+
+        @cache
+        def speed(rev):
+            rows = task.project.repo.git.maybe("grep", "^[0-9]", rev, "--", "plus", "times") or ""
+            files = [row.split(":")[1:] for row in rows.splitlines()]
+            plus, times = ([float(v) for n, v in files if n[0] == kind] for kind in "pt")
+            return 1000 / (10 + sum(plus)) / math.prod(times)
+
+        ends = [repo.good, repo.git("rev-parse", "main")]
+        history = []
+        for account in narrow(task, Variant(), task.project.commits(ends), *ends):
+            found = account.findings(higher_is_better=True)
+            history.append((found.finished, [step.commit for step in found.steps]))
+        return history, account, task.journal
+
+
+def parts(account):
+    return [(part.kind, part.step.span[1]) for part in account.parts()]
+
+
+@pytest.fixture
+def repo(tmp_path):
+    made = Costed(tmp_path / "p")
+    made.pad()
+    return made
+
+
+def test_the_culprit_is_known_before_the_speed_up_is_looked_for(tmp_path, repo):
+    culprit = repo.padded({"times/a": 2})
+    repo.pad(12)
+    gain = repo.padded({"times/b": 0.6})
+    history, account, _ = searched(tmp_path, repo)
+    assert (False, [culprit]) in history and history[-1] == (True, [culprit])
+    assert parts(account) == [("culprit", culprit), ("speed_up", gain)]
+    assert account.shares(True)[1] == pytest.approx(0.8, abs=0.03)
+    assert account.rest().change == pytest.approx(0, abs=0.02)
+
+
+def test_a_cost_that_is_added_on_a_branch_is_found_beside_a_far_larger_one(tmp_path, repo):
+    repo.branch("side")
+    small = repo.padded({"plus/small": 100})
+    repo.back()
+    large = repo.padded({"plus/large": 400})
+    repo.merge("side")
+    _, account, _ = searched(tmp_path, repo)
+    culprits = account.shares(True)[0]
+    assert [step.commit for step in culprits] == [large, small]
+    assert [step.share for step in culprits] == pytest.approx([0.8, 0.2], abs=0.03)
+    assert account.rest().change == pytest.approx(0, abs=0.03)
+
+
+def test_a_cost_that_was_added_while_another_was_in_force_is_the_whole_difference(tmp_path, repo):
+    gone = repo.padded({"plus/large": 100})
+    culprit = repo.padded({"plus/small": 40})
+    repo.again("revert", gone)
+    _, account, _ = searched(tmp_path, repo)
+    assert parts(account) == [("culprit", culprit)]
+    assert account.rest().change == pytest.approx(0, abs=0.05)
+
+
+@pytest.mark.parametrize("slow_first", [True, False])
+@pytest.mark.parametrize("copy", ["picked", "rewritten"])
+def test_a_fix_that_both_ends_have_hides_nothing(tmp_path, repo, slow_first, copy):
+    repo.branch("release")
+    fix = repo.padded({"times/fix": 0.5}, "Cache the plan")
+    repo.good = repo.back()
+    culprit = repo.padded({"times/a": 2}) if slow_first else None
+    if copy == "picked":
+        repo.again("cherry-pick", fix)
+    else:
+        repo.padded({"times/moved": "0.50"}, f"Port the cache\n\nThe same as {fix[:12]}.")
+    culprit = culprit or repo.padded({"times/a": 2})
+    assert parts(searched(tmp_path, repo)[1]) == [("culprit", culprit)]
+
+
+def test_a_commit_with_the_same_subject_is_no_backport(tmp_path, repo):
+    repo.branch("release")
+    fix = repo.padded({"times/fix": 0.5}, "Fix perf")
+    repo.good = repo.back()
+    repo.padded({"src/other": 1}, "Fix perf")
+    culprit = repo.padded({"times/a": 1.5})
+    _, account, _ = searched(tmp_path, repo)
+    assert parts(account) == [("culprit", fix), ("culprit", culprit)]
+    assert [step.cause for step in account.shares(True)[0]] == ["missing_fix", "commit"]
+    assert account.rest().change == pytest.approx(0, abs=0.02)
+
+
+def test_a_commit_that_only_takes_back_a_speed_up_is_not_blamed(tmp_path, repo):
+    culprit = repo.padded({"times/a": 1.5})
+    gain = repo.padded({"times/b": 0.667})
+    repo.pad(8)
+    repo.again("revert", gain)
+    assert parts(searched(tmp_path, repo)[1]) == [("culprit", culprit)]
+
+
+@pytest.mark.parametrize("where", ["side", "main"])
+def test_a_merged_slowdown_that_is_reverted_hides_nothing(tmp_path, repo, where):
+    repo.branch("side")
+    gone = repo.padded({"times/a": 1.5})
+    repo.pad(8 * (where == "side"))
+    if where == "main":
+        repo.back(), repo.merge("side"), repo.pad(8)
+    repo.again("revert", gone)
+    culprit = repo.padded({"times/b": 1.5})
+    if where == "side":
+        repo.back(), repo.merge("side")
+    assert parts(searched(tmp_path, repo)[1]) == [("culprit", culprit)]
+
+
+def test_a_setting_that_is_first_read_after_the_fork_ends_nothing(tmp_path, repo):
+    repo.commit({"Makefile": "all:"})
+    repo.branch("release")
+    repo.good = repo.back()
+    repo.padded({"Makefile": "all:\n\techo $(USE_LOGS)"})
+    culprit = repo.padded({"times/a": 1.5})
+    account = searched(tmp_path, repo, build="make USE_LOGS=1", shortcuts=[])[1]
+    assert parts(account) == [("culprit", culprit)]
+
+
+def test_a_shallow_clone_is_called_that(tmp_path, repo):
+    repo.branch("side")
+    repo.pad(6), repo.padded({"times/a": 2}), repo.back()
+    repo.good, merge = repo.git("rev-parse", "HEAD"), repo.merge("side")
+    repo.git("clone", "-q", "--depth", "2", f"file://{repo.path}", tmp_path / "shallow")
+    repo.path = tmp_path / "shallow"
+    _, account, journal = searched(tmp_path, repo, run="sh bench.sh")
+    assert parts(account) == [("culprit", merge)]
+    (note,) = journal.of(Noted)
+    assert "The clone is shallow" in note.text
+
+
+def test_runs_that_settle_nothing_do_not_say_that_a_step_is_gone(tmp_path, repo, monkeypatch):
+    repo.padded({"times/a": 2})
+    with fake_task(tmp_path, repo, lambda rev: 100 if rev == repo.good else 50) as task:
+        ends = [repo.good, repo.git("rev-parse", "main")]
+        source = task.project.commits(ends)
+        pair = list(map(source.candidate, ends))
+        (step,) = stage.Stage(task, source, "Ends", pair, Variant()).run().steps
+        assert stage.remains(task, step, "The same", pair) == "there"
+        assert stage.remains(task, step, "Level", [pair[0], pair[0]]) == "gone"
+        monkeypatch.setattr(stage, "_CHECK_RUNS", 3)
+        assert stage.remains(task, step, "Cut short", pair) == "unsettled"
+
+
+def test_each_search_draws_its_own_order_and_keeps_it(tmp_path, repo):
+    def seeds(folder):
+        with fake_task(tmp_path / folder, repo, None) as task:
+            source = task.project.commits([repo.good] * 2)
+            for _ in range(2):
+                stage.Stage(task, source, "Ends", [source.candidate(repo.good)] * 2, Variant())
+            return [opened.seed for opened in task.journal.of(StageOpened)]
+
+    assert len({*seeds("one"), *seeds("other")}) == len(seeds("third")) + 1 == 2
+
+
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.full) for n in range(2, 12))]
+)
+def test_on_any_history_the_culprits_are_in_the_bad_end_and_make_up_the_loss(tmp_path, repo, seed):
+    dice, live, fix = random.Random(seed), {}, None
+    if dice.random() < 0.5:
+        repo.branch("release")
+        fix = repo.padded({"times/fix": 0.6})
+        live[fix], repo.good = 1 / 0.6, repo.back()
+    for number in range(5):
+        if merged := dice.random() < 0.3:
+            repo.branch(f"side{number}")
+        move, own = dice.choice(["slow", "slow", "revert", "backport"]), [*live.keys() - {fix}]
+        if move == "revert" and own:
+            del live[gone := min(own, key=live.get)]
+            repo.again("revert", gone)
+        elif move == "backport" and live.pop(fix, None):
+            repo.again("cherry-pick", fix)
+        else:
+            factor = round(dice.uniform(1.3, 2), 2)
+            live[repo.padded({f"times/{number}": factor})] = factor
+        if merged:
+            repo.back(), repo.merge(f"side{number}")
+    _, account, _ = searched(tmp_path, repo)
+    culprits = account.shares(True)[0]
+    assert {step.commit for step in culprits} <= live.keys()
+    assert math.prod(live[step.commit] for step in culprits) == pytest.approx(
+        math.prod(live.values())
+    )
+    assert account.rest().change == pytest.approx(0, abs=0.05)
