@@ -10,13 +10,17 @@ from bisector.commands.portable import portable
 from bisector.core.errors import UserError
 from bisector.core.events import Concluded, StageOpened, Withdrawn
 from bisector.measure.measurer import Arm, Variant
-from bisector.narrow import choosing
+from bisector.narrow import choosing, same_work
+from bisector.narrow.figure_checks import process_slowed
+from bisector.narrow.findings import size
 from bisector.narrow.rounds import Rounds
 from bisector.narrow.task import Task
+from bisector.narrow.work_difference import difference
 from bisector.strategy import Change
 
 _FEWEST_ROUNDS = 5
 _MOST_ROUNDS = 12
+_MOST_DOUBTS = 3
 
 
 def variants(plan: Plan) -> list[Variant]:
@@ -88,7 +92,33 @@ def run(plan: Plan, task: Task) -> None:
     verdict = Concluded("measured", stage, command_lines.line(request))
     verdict.portable = portable(plan)
     verdict.versus = {at: change for at, change in versus.items() if change}
+    doubts = (_doubt(task, rounds, *pair) for pair in _rivals(rounds, sweep).items())
+    verdict.doubt = " ".join(list(filter(None, doubts))[:_MOST_DOUBTS]) or None
     journal.add(verdict)
+
+
+def _doubt(task: Task, rounds: Rounds, position: int, rival: int) -> str | None:
+    """Why the figures of two versions, run in one way, may not mean what they seem to."""
+    old, new = rounds.arms[rival], rounds.arms[position]
+    if old.variant != new.variant or new.candidate.kind == "command":
+        return None
+    names, change = (old.candidate.name, new.candidate.name), rounds.change(position, rival)
+    before, after = ([run for run in rounds.runs(at) if run.value] for at in (rival, position))
+    both = same_work.sides(before, after, change, task.journal.metric)
+    if found := difference(both, [task.journal.metric.name], same_work.unsteady(task.journal)):
+        return f"Two rows didn't do the same work: {same_work.told(found, *names)}."
+    is_shown = change and both.speed != 1 and size(change) > choosing.PLAINLY
+    if is_shown or both.new_benchmarks:
+        return None
+    for order in (1, -1):
+        if times := process_slowed(task, *(before, after)[::order]):
+            quick, slow = names[::order]
+            return (
+                f"The whole process takes {times[1]:.3g} s on {slow} and {times[0]:.3g} s on "
+                f"{quick}, which the printed figure doesn't show. Its clock may stop while work is "
+                "still queued: wait for that work first, or compare with --metric wall."
+            )
+    return None
 
 
 def _check_outside(task: Task, command: str) -> None:

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from bisector.candidates.source import Candidate, Source
@@ -189,7 +190,10 @@ def list_the_others(task: Task) -> None:
         change = ratio(one.old, one.new, 1 - (1 - request.confidence) / len(scores))
         if math.prod(change.interval) > 0 and abs(change.change) >= request.min_change:
             moved.append((one, change))
-    named = [f"{one.metric.name} ({change.change:+.0%})" for one, change in moved[:_LISTED]]
+    named = [
+        f"{one.metric.name} ({figures.amount(to_builtins(one.metric), change.change)})"
+        for one, change in moved[:_LISTED]
+    ]
     summary = f"Of {len(scores) + 1} benchmarks, {journal.chosen} was judged. "
     summary += f"These moved too: {', '.join(named)}." if moved else "No other moved clearly."
     if gone := Sides(journal.runs(STAGE, 1), journal.runs(STAGE, 0)).new_benchmarks:

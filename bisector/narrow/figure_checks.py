@@ -138,10 +138,9 @@ class FigureChecks(Clearing):
         other_way = 1 if higher != is_fix else -1
         if min(other_way * bound for bound in ends.interval) > self.request.min_change:
             raise UserError(
-                f"The figure changes by {ends.change:+.0%} between the ends, and nothing says "
-                f"which way is better. {first.how}\nAdd --lower-is-better if it is a time or a "
-                "size, or "
-                "else --higher-is-better."
+                f"The figure is {self.task.amount(ends)} on the bad end, and nothing says which "
+                f"way is better. {first.how}\nAdd --lower-is-better if it is a time or a size, "
+                "or else --higher-is-better."
             )
 
     def _coarse(self) -> str | None:

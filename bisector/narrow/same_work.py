@@ -26,8 +26,8 @@ def of_other_work(task: Task, step: Step) -> str | None:
     if not (found := line.difference(step.change, [task.journal.metric.name])):
         return None
     return (
-        f"The speed changes by {step.change.change:+.0%} at {step.after.name}, but so does the "
-        f"work: {told(found, step.before.name, step.after.name)}. So no commit is blamed for that."
+        f"The figure is {task.amount(step.change)} from {step.after.name} on, but the work changes "
+        f"too: {told(found, step.before.name, step.after.name)}. So no commit is blamed for that."
     )
 
 

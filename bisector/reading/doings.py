@@ -34,7 +34,7 @@ _MAY_FAIL = re.compile(
 
 # Lines that tell of the build, the machine or the cost, and not of the job.
 _BESIDE_THE_POINT = re.compile(
-    r"warn|deprecat|version|commit|revision|\b(?:git|rev|head|pid|port|line|build|built|compil\w*"
+    r"\werror\b|warn|deprecat|version|commit|revision|\b(?:git|rev|head|pid|port|line|build|built|compil\w*"
     r"|seed|python|date|cach\w*|\w*mem|memory|\w*rss|heap|peak|load average)\b",
     re.I,
 )

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 _STAMPS = re.compile(
     r"\d{4}[-/]\d\d[-/]\d\dT?|\d\d?:\d\d:\d\d(?:[.,]\d+)?|\S*/[^\s\d]\S*/\S*|\b0x\w+"
+    r"|\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\b(?=\d{0,60}[a-f])[\da-f]{8,64}\b"
 )
 _WHOLE = re.compile(r"(?<![\d.])(?:\d+(?:[,x]\d+)*(?!\.?\d)|\d+\.\d+(?=:))")
 _COUNTED = (
@@ -21,7 +23,7 @@ _BEFORE = re.compile(
 _AFTER = re.compile(rf" ?(?:%|/ ?\d|of \d|(?:{_COUNTED}|example|image|token|word)(?:e?s)?\b)", re.I)
 _ALIKE = 1.3  # large numbers within this factor are measured amounts or ids, not names
 _LARGE = 50
-_SAMPLED = 500  # lines: so many may be a sample of a longer series
+_SAMPLED = 150  # lines: so many may be a sample of a longer series
 
 
 _EXTREME = "max|maximum|worst|slowest"
@@ -40,6 +42,7 @@ _STATISTIC = re.compile(
 _DECORATED = re.compile(r"^[-=#*\[>~]|[:\]]$")
 
 
+@lru_cache(maxsize=4096)
 def statistic(label: str) -> tuple[str, int | None]:
     """The label without its statistic, and how well that stands for a benchmark: 0 is best."""
     groups = [found.lastindex for found in _STATISTIC.finditer(label) if found.lastindex]

@@ -4,6 +4,7 @@ Lines that are equal but for their digits have one shape, and each shape is look
 """
 
 import re
+import string
 from collections.abc import Iterable
 from enum import IntEnum
 from itertools import compress
@@ -21,6 +22,9 @@ SHORT = 64 << 10  # bytes: so little is read as it is
 LIMIT = 256 << 20  # of what is left
 _FREQUENT = 2000  # lines of one shape in a block
 _SAMPLED = 500  # of those, from the first such block; later blocks are sampled as densely
+_PEEK = 1 << 20  # bytes that show whether a block's lines are alike
+_EDGE = 300  # lines at each end of a block, where chatter is kept for its counts
+_EXCERPT = 100  # lines from each end, which show whether those are a series
 _CONTEXT = 4  # lines, which may be a figure's headings
 _MOST_EXAMPLES = 200  # shapes of chatter in a block, whose lines may hold counts
 
@@ -65,13 +69,16 @@ class _Sieve:
         self._pattern = pattern
         self._rates: dict[bytes, float] = {}  # by shape: the part of its lines that is kept
         self._in_table = False
+        self._varying = string.digits.encode()
         self._chance = np.random.default_rng(0)
 
     def sift(self, block: bytes) -> bytes:
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         body = block.removesuffix(b"\n")
-        lines, shapes = body.split(b"\n"), body.translate(None, b"0123456789").split(b"\n")
+        if len(set(body[:_PEEK].translate(None, self._varying).split(b"\n"))) > _PEEK // 200:
+            self._varying = string.hexdigits.encode()  # each line may have an id of its own
+        lines, shapes = body.split(b"\n"), body.translate(None, self._varying).split(b"\n")
         last = dict(zip(shapes, range(len(lines)), strict=True))
         numbers = {shape: number for number, shape in enumerate(last)}
         of_line = np.fromiter(map(numbers.__getitem__, shapes), np.int32, len(shapes))
@@ -81,7 +88,8 @@ class _Sieve:
         for shape, number in numbers.items():
             is_new = counts[number] >= _FREQUENT and shape not in self._rates
             if is_new and sorts[number] == _Sort.KEPT and not self._pattern:
-                is_series = _is_series(lines[last[shape]], lines[: last[shape] + 1][-200:])
+                span = lines[shapes.index(shape) : last[shape] + 1]
+                is_series = _is_series([*span[:_EXCERPT], *span[-_EXCERPT:]])
                 self._rates[shape] = _SAMPLED / counts[number] if is_series else 1.0
             if self._rates.get(shape, 1) < 1:
                 sorts[number], rates[number] = _Sort.SERIES, self._rates[shape]
@@ -92,6 +100,8 @@ class _Sieve:
             keep |= _around(keep | _few(of_line, counts, sorts), sort == _Sort.SERIES)
             keep |= (sort == _Sort.SERIES) & (self._chance.random(len(lines)) < rates[of_line])
             keep[:_CONTEXT] = keep[-_CONTEXT:] = True
+            for edge in (slice(_EDGE), slice(-_EDGE, None)):
+                keep[edge] |= sort[edge] == _Sort.ROW
             body = b"\n".join(compress(lines, keep.tolist()))
         return body + b"\n" * block.endswith(b"\n")
 
@@ -131,10 +141,10 @@ def _sort(line: bytes) -> _Sort:
     return _Sort.ROW if has_number else _Sort.CHATTER
 
 
-def _is_series(line: bytes, excerpt: list[bytes]) -> bool:
+def _is_series(excerpt: list[bytes]) -> bool:
     """Whether these are readings of the same few quantities, and not a benchmark each."""
     text = clean(b"\n".join(excerpt).decode("utf-8", "replace")) + "\n"
-    if _STRUCTURE.match(line) or suites.from_tools(text)[1]:
+    if _STRUCTURE.match(excerpt[0]) or suites.from_tools(text)[1]:
         return False
     return not any(one.is_mixed for one in scan(text))
 

@@ -197,7 +197,7 @@ def _lines(text: str) -> Iterator[tuple[str, Any]]:
             opened = None
     for line in map(str.strip, lines):
         document = _json(line[line.find("{") :]) if line.endswith("}") else None
-        if document is not None or (line and not WARM_UP.search(line)):
+        if document is not None or (line.strip("{}[],") and not WARM_UP.search(line)):
             yield line[-1000:], document
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 Kind = Literal["rate", "time", "size", "number"]
@@ -108,6 +109,7 @@ def unit(text: str) -> Unit:
     return Unit("rate", f"{top or 'items'}/s", scale / _SECONDS.get(per[0].lower(), 1.0))
 
 
+@lru_cache(maxsize=4096)
 def unit_of_label(label: str) -> Unit | None:
     """The unit that a name implies: `images/sec`, `time_ms`, `Time cost`, `throughput`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", label).lower().replace("/", " per ")

@@ -18,10 +18,14 @@ def compare(report: Report, rows: list[Measurement]) -> list[Phrase]:
     lines = [say(_is(report, row), " than ", first, ".") for row in found]
     if len(found) > 1:
         lines[0] = say(f"Of {len(found)} clear differences, the largest is that ", lines[0])
-    if level := [row for row in others if not row["step"]]:
+    unsettled = [row for row in others if not row["step"] and _at_most(report, row)]
+    for row in unsettled[:3]:
+        which = say("Whether ", row_name(report, row), f" ({_figure(report, row)}) differs from ")
+        lines.append(say(which, first, f" isn't settled: it may be up to {_at_most(report, row)}."))
+    if level := [row for row in others if not row["step"] and row not in unsettled[:3]]:
         listing = some([say(row_name(report, row), f" ({_figure(report, row)})") for row in level])
         lines.append(say("No clear difference from ", first, " was found for ", listing, "."))
-    return lines
+    return [*_doubt(report), *lines]
 
 
 def sweep(report: Report, rows: list[Measurement]) -> list[Phrase]:
@@ -45,7 +49,18 @@ def sweep(report: Report, rows: list[Measurement]) -> list[Phrase]:
         _, largest = max(steps, key=lambda step: step[0])
         opening = say(span, f"changed {len(steps)} times; at the largest step, ", largest)
         lines = [opening, *(sentence for _, sentence in steps)]
-    return lines + end_to_end(report)
+    return [*_doubt(report), *lines, *end_to_end(report)]
+
+
+def _doubt(report: Report) -> list[Phrase]:
+    return [say(doubt)] if (doubt := report.get("doubt")) else []
+
+
+def _at_most(report: Report, row: Measurement) -> str:
+    """The far end of its interval, if that is wider than rounds are played for."""
+    bounds = row["versus"]["interval"] if row["versus"] else ()
+    far = max(bounds, key=figures.factor, default=0.0)
+    return figures.amount(report["metric"], far) if abs(far) > 2 * report["min_change"] else ""
 
 
 def _figure(report: Report, row: Measurement) -> str:

@@ -6,9 +6,11 @@ import time
 
 import pytest
 
+from bisector.core.errors import UserError
 from bisector.reading.figures import Ambiguous, NoFigure, read
+from bisector.reading.sifting import sifted
 
-US, MS = 1e-6, 1e-3
+NS, US, MS = 1e-9, 1e-6, 1e-3
 PYTEST = """\
 ------------------------------ benchmark: 2 tests ------------------------------
 Name (time in ms)          Min               Median            OPS (Kops/s)
@@ -27,6 +29,30 @@ ASV = """\
              ====== ============
 
 [50.00%] ··· suite.peakmem_list                                            64M"""
+ASV_GRID = """\
+[25.00%] ··· b.time_wait                                           1/4 failed
+[25.00%] ··· ======= ============ ============
+             --                 mode
+             ------- -------------------------
+              limit      fast         safe
+             ======= ============ ============
+                1s    2.00±0.1ms   3.00±0.1ms
+                5m      failed     7.00±0.1ms
+             ======= ============ ============
+
+[50.00%] ··· b.track_depth                                                 42
+[75.00%] ··· b.mem_small                                                  640
+[100.00%] ··· b.time_skipped                                              n/a"""
+LOAD = """\
+name     requests   errors   mean (ms)   p99 (ms)    RPS   errors/s
+login        {}        0         1.5        3.0  600.5        0.0
+search        800        0         2.5        5.0  400.5        0.0"""
+LOCUST = """\
+Type     Name      # reqs      # fails |    Avg     Min     Max    Med |   req/s  failures/s
+--------|---------|-------|------------|-------|-------|-------|-------|--------|-----------
+GET      /a           100     0(0.00%) |     12       3      45     11 |   {0}        0.00
+         Aggregated   100     0(0.00%) |     12       3      45     11 |   {0}        0.00
+"""
 GOOGLE = """\
 Benchmark                Time             CPU   Iterations UserCounters...
 BM_Copy/8              4.00 ns         3.90 ns    100000000 bytes_per_second=2G/s
@@ -123,6 +149,96 @@ SEVERAL = {
         "## resnet\nloading\ntime: 1.5 s\n## vgg\nloading\ntime: 2.5 s",
         {"resnet time": 1.5, "vgg time": 2.5},
     ),
+    "go, at several thread counts": (
+        "pkg: m/a\nBenchmarkGet \t 9\t 900 ns/op\nBenchmarkGet-8 \t 9\t 150 ns/op\n"
+        "BenchmarkPut-8 \tconnected\n      9\t 70 ns/op\npkg: m/b\nBenchmarkPut-8 \t 9\t 40 ns/op",
+        {
+            "BenchmarkGet": 900 * NS,
+            "BenchmarkGet-8": 150 * NS,
+            "m/a BenchmarkPut": 70 * NS,
+            "m/b BenchmarkPut": 40 * NS,
+        },
+    ),
+    "go, JSON of packages that run at once": (
+        "\n".join(
+            json.dumps({"Action": "output", "Package": package, "Output": piece})
+            for package, piece in [
+                ("a", "pkg: a\nBenchmarkX-2 \t"),
+                ("b", "pkg: b\nBenchmarkX-2 \t"),
+                ("a", " 5\t 10 ns/op\n"),
+                ("b", " 5\t 30 ns/op\n"),
+            ]
+        ),
+        {"a BenchmarkX": 10 * NS, "b BenchmarkX": 30 * NS},
+    ),
+    "crates, with either harness": (
+        "     Running unittests src/lib.rs (target/release/deps/one-0123456789abcdef)\n"
+        "test parse ... bench:  100 ns/iter (+/- 1)\n"
+        "     Running unittests src/lib.rs (target/release/deps/two-fedcba9876543210)\n"
+        "test parse ... bench:  300 ns/iter (+/- 1)\n"
+        "     Running benches/b.rs (target/release/deps/b-00112233445566ff)\n"
+        "render   time:   [1.0 ms 2.0 ms 3.0 ms]",
+        {"one parse": 100 * NS, "two parse": 300 * NS, "render": 2 * MS},
+    ),
+    "pytest-benchmark, one name in two files": (
+        json.dumps(
+            {
+                "benchmarks": [
+                    {"name": "test_it", "fullname": f"{file}::test_it", "stats": {"median": median}}
+                    for file, median in (("a.py", 1), ("b.py", 3))
+                ]
+            }
+        ),
+        {"a.py::test_it": 1, "b.py::test_it": 3},
+    ),
+    "pytest-benchmark, one name twice in a table": (
+        "Name (time in ms)  Median\n-----\ntest_it  1.0 (1.0)\ntest_it  3.0 (3.0)\n-----",
+        {"test_it 1": MS, "test_it 2": 3 * MS},
+    ),
+    "Google Benchmark, named like aggregates": (
+        "Benchmark  Time  CPU  Iterations\nBM_roll_mean  10 ns  10 ns  70000\n"
+        "BM_roll_median  20 ns  20 ns  35000\nBM_roll_stddev  30 ns  30 ns  20000",
+        {"BM_roll_mean": 10 * NS, "BM_roll_median": 20 * NS, "BM_roll_stddev": 30 * NS},
+    ),
+    "Google Benchmark, CSV with aggregates only for one": (
+        "name,iterations,real_time,cpu_time,time_unit,label,error_occurred,error_message\n"
+        '"BM_a<int, 2>_mean",9000,1.5e+03,1400,us,,,\n"BM_b_mean",3,45,45,ns,,,\n'
+        '"BM_b_median",3,40,40,ns,,,\n"BM_b_stddev",3,4,4,ns,,,\n"BM_b_cv",3,9e+07,9e+07,ns,,,\n'
+        '"BM_b_BigO",,5,5,N,,,\n"BM_c",,,,,,true,"no data"',
+        {"BM_a<int, 2>_mean": 1.5 * MS, "BM_b": 40 * NS},
+    ),
+    "asv, two parameters": (
+        ASV_GRID,
+        {
+            "b.time_wait 1s fast": 2 * MS,
+            "b.time_wait 1s safe": 3 * MS,
+            "b.time_wait 5m safe": 7 * MS,
+            "b.track_depth": 42,
+            "b.mem_small": 640 / 2**20,
+        },
+    ),
+    "asv, JSON": (
+        json.dumps(
+            {
+                "result_columns": ["result", "params"],
+                "results": {
+                    "timeseries.track_depth": [[42], []],
+                    "b.time_wait": [[None, 0.5], [["'1s'", "'5m'"]]],
+                },
+            }
+        ),
+        {"timeseries.track_depth": 42, "b.time_wait 5m": 0.5},
+    ),
+    "a load test": (LOAD.format(1200), {"login": 600.5, "search": 400.5}),
+    "a load test with units in its cells": (
+        "path  requests  median  p99  rate\n/a  90  1.5ms  3.0ms  60.5 req/s\n"
+        "/b  80  900us  1.1s  40.5 req/s",
+        {"/a": 60.5, "/b": 40.5},
+    ),
+    "Locust": (
+        LOCUST.format("9.00") + LOCUST.format("50.25"),
+        {"GET /a": 50.25, "Aggregated": 50.25},
+    ),
     "two sizes": (
         "Batch 1:\n 10.5 img/s\nBatch 16:\n 90.5 img/s",
         {"Batch 1": 10.5, "Batch 16": 90.5},
@@ -162,6 +278,76 @@ def test_where_it_must_ask_each_choice_has_a_pattern_that_picks_it(name):
     picked = [next(iter(read(text, wall_seconds=9, extract=p).figures.values())) for p in patterns]
     scale = next(iter(values.values())) / picked[0]
     assert [value * scale for value in picked] == pytest.approx(list(values.values()))
+
+
+@pytest.mark.parametrize("name", [*ONE, *SEVERAL])
+def test_nothing_is_lost_in_the_middle_of_a_long_log(name):
+    chatter = "".join(f"loaded shard {n}\nwaiting\n" for n in range(4000))
+    text = (ONE | SEVERAL)[name][0] + "\n\n"
+    kept = sifted([(chatter + text + chatter).encode()])
+    alone, among = (read(one, wall_seconds=9, several=True) for one in (text, kept))
+    assert among.figures == alone.figures and len(kept) < len(chatter) / 4
+
+
+def later(first, second):
+    form = read(first, wall_seconds=9, several=True).form
+    return read(second, wall_seconds=9, form=form).figures
+
+
+def test_a_row_keeps_its_name_however_many_requests_it_made():
+    figures = later(LOAD.format(1200), LOAD.format(1187))
+    assert (figures["login"], figures["login p99"]) == (600.5, pytest.approx(3 * MS))
+
+
+def test_a_benchmark_is_followed_when_another_takes_its_short_name():
+    one = "pkg: a\nBenchmarkX-2 5 10 ns/op\n"
+    assert later(one, f"pkg: b\nBenchmarkX-2 5 90 ns/op\n{one}")["time"] == pytest.approx(10 * NS)
+
+
+def test_a_benchmark_is_followed_into_another_package():
+    line = "\nBenchmarkX-2 5 10 ns/op"
+    assert later(f"pkg: a{line}", f"pkg: b{line}")["time"] == pytest.approx(10 * NS)
+
+
+def test_one_thread_count_never_stands_in_for_another():
+    one, eight = "BenchmarkX 5 90 ns/op\n", "BenchmarkX-8 5 10 ns/op\n"
+    assert set(later(one + eight, eight)) == {"BenchmarkX-8", "wall"}
+
+
+def test_a_stored_search_that_merged_them_goes_on_doing_so():
+    form = 'each:["go test", {"time": ["BenchmarkX", "s", "", false]}]'
+    text = "BenchmarkX 5 90 ns/op\nBenchmarkX-2 5 50 ns/op\nBenchmarkX-8 5 10 ns/op"
+    assert read(text, wall_seconds=9, form=form).figures["time"] == pytest.approx(50 * NS)
+
+
+@pytest.mark.parametrize(
+    ("text", "metrics", "chosen"),
+    [
+        (PYTEST, ["test_load[a b]", "test_dump"], ["test_load[a b]", "test_dump"]),
+        (
+            ASV,
+            ["*.time_*", "wall"],
+            ["suite.Sort.time_sort 10", "suite.Sort.time_sort 1000", "wall"],
+        ),
+        (
+            "BenchmarkX-2 5 9 ns/op\nBenchmarkX-4 5 7 ns/op",
+            ["BenchmarkX"],
+            ["BenchmarkX-2", "BenchmarkX-4"],
+        ),
+        ("a: 5 img/s\nb: 2 s\nc: 3 s", ["throughput", "c"], ["a", "c"]),
+        ('MXBISECT_RESULT {"figures": {"a_ms": 1, "b_ms": 2, "c": 3}}', ["*_ms"], ["a_ms", "b_ms"]),
+    ],
+)
+def test_every_metric_that_is_given_is_one_to_choose_from(text, metrics, chosen):
+    first = read(text + "\n", wall_seconds=9, metric=metrics, several=True)
+    assert list(first.choices) == chosen
+    for name in chosen:
+        again = read(text + "\n", wall_seconds=9, metric=name, form=first.form)
+        assert (next(iter(again.metrics)), again.figures[name]) == (name, first.figures[name])
+    with pytest.raises(UserError, match="no figure 'x\\*'"):
+        read(text + "\n", wall_seconds=9, metric=[*metrics, "x*"], several=True)
+    with pytest.raises(Ambiguous):
+        read(text + "\n", wall_seconds=9, metric=metrics)
 
 
 def test_a_benchmark_that_is_gone_has_no_figure():

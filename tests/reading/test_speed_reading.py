@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from bisector.core.errors import UserError
 from bisector.reading.figures import Ambiguous, NoFigure, check_pattern, read
+from bisector.reading.sifting import sifted
 
 STAMP = "2017-05-17 10:01:02,345 INFO:root:"
 OLD_SPEEDOMETER = "".join(
@@ -224,8 +225,9 @@ def test_bad_patterns(pattern, why):
 @pytest.mark.parametrize(
     "junk", ["1", "1,", " ", "{", "{\n", '{"a":', "\x1b[", "a", "x 1 " * 99 + "\n"]
 )
-def test_megabytes_of_junk(junk):
-    assert judged(junk * (1_000_000 // len(junk)) + "}\n12 img/s") == (12, "img/s", True)
+def test_a_figure_after_much_junk(junk):
+    output = junk * (300_000 // len(junk)) + "}\n12 img/s"
+    assert judged(sifted([output.encode()])) == (12, "img/s", True)
 
 
 PIECES = [*'0159.,:e-/_ \n{}"[]kM', "ms", "s", "img/s", "time", "inf", " per ", "min", "\u00a0"]

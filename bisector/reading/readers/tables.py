@@ -25,6 +25,7 @@ _TALLY = re.compile(
     re.I,
 )
 _COUNTER = re.compile(r"(epoch|iter|iteration|step|run|trial|round|rep|repeat)s?", re.I)
+_MOST_COLUMNS = 100
 _WIDEST = 2000  # characters of a header
 
 
@@ -64,7 +65,9 @@ def _cells(line: str, split: str) -> list[str]:
 def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
     """The figures of the table whose header this is, and how many rows it has."""
     header = _cells(lines[at], split)
-    if len(header) < 2 or not (columns := _figure_columns(header, _cells(lines[at + 1], split))):
+    if not 1 < len(header) <= _MOST_COLUMNS or not (
+        columns := _figure_columns(header, _cells(lines[at + 1], split))
+    ):
         return [], 0
     rows: list[tuple[list[str], str]] = []
     for index in range(at + 1, len(lines)):
