@@ -14,13 +14,17 @@ from typing import Any
 from bisector.builds import conda
 from bisector.builds.meter import Meter
 from bisector.builds.recipe import Recipe
-from bisector.core import assets, locks, machine
+from bisector.core import assets, locks, machine, secrets, variables
 from bisector.core.cache import Cache, digest
 from bisector.core.errors import Cancelled, MachineFault
 from bisector.core.output import first_error, machine_fault
 from bisector.core.progress import Progress
 from bisector.runners.base import Finished, Job, Runner
 
+_INSTALLERS = (
+    "PIP_",
+    "UV_",
+)  # how the names begin of the variables that a build that installs gets
 _LOW_DISK = 16 << 20
 _KILLED = {128 + s for s in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)}
 _CAUSES = {"memory": "was killed, most likely for memory", "network": "lost the network"}
@@ -74,6 +78,12 @@ class Builder:
             path, folders = [cuda / "bin", *path], [*folders, cuda]
         return Tools(path, folders, prefix)
 
+    def inherited(self, recipe: Recipe) -> dict[str, str]:
+        """Those of the user's variables that reach a build and may change it, for its key."""
+        starts: tuple[str, ...] = _INSTALLERS if recipe.installs else ()
+        starts += recipe.inherits if self.runner.name == "local" else ()
+        return {name: text for name, text in variables.counted().items() if name.startswith(starts)}
+
     def build(
         self, recipe: Recipe, tree: Path, folder: Path, sees: Sequence[Path] = ()
     ) -> dict[str, Any]:
@@ -81,8 +91,9 @@ class Builder:
         self.tools(recipe)  # so that installing them isn't timed
         started = time.monotonic()
         done = self._compile(recipe, tree, sees)
-        (folder / "build.log").write_text(done.output, "utf-8")
-        error = recipe.collect(tree, folder) if done.ok else first_error(done.output)
+        log = secrets.hide(done.output)
+        (folder / "build.log").write_text(log, "utf-8")
+        error = recipe.collect(tree, folder) if done.ok else first_error(log)
         # A missing program is the machine's lack, and may be there next time.
         doubtful = done.status in _NOT_FOUND or ": not found" in (error or "")
         record = {"error": error, "doubtful": doubtful, "seconds": time.monotonic() - started}
@@ -141,7 +152,7 @@ class Builder:
         argv = ["sh", "-c", recipe.script(tree, tools.prefix, jobs)]
         job = Job(argv, tree, env, prepend, reads, [tree, ccache], recipe.online)
         if recipe.installs:
-            pip = {k: v for k, v in os.environ.items() if k.startswith(("PIP_", "UV_"))}
+            pip = {k: v for k, v in os.environ.items() if k.startswith(_INSTALLERS)}
             env = {**pip, **env, "MXBISECT_LAYER": str(assets.WORKLOADS / "layer.py")}
             job = replace(
                 job, env=env, reads=[*reads, assets.WORKLOADS], writes=[tree.parent, ccache]

@@ -2,21 +2,20 @@
 
 import argparse
 import json
+import os
 import sys
 from contextlib import closing, suppress
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bisector.cli import listings, settings
+from bisector.cli import listings, resuming, settings
 from bisector.cli.display import Display, console
 from bisector.commands import check, command_lines, dry_run, folder, step
 from bisector.commands import plan as plans
-from bisector.core import journal
+from bisector.core import journal, secrets, variables
 from bisector.core.cache import Cache
 from bisector.core.errors import Failure, MachineFault, UserError
-from bisector.core.events import Started
 from bisector.core.request import Request
 from bisector.report import terminal
 from bisector.report.shape import Report
@@ -27,11 +26,13 @@ _EXIT_CODES = {"no_regression": 3, "inconclusive": 4}
 
 
 def dispatch(parsed: argparse.Namespace) -> int:
+    secrets.forget()
+    secrets.learn(os.environ)
     others = {"resume": _resume, "report": _report, "doctor": _doctor}
     others |= {"workloads": listings.workloads, "cache": listings.cache}
     if parsed.command in others:
         return others[parsed.command](settings.from_flags(parsed))
-    request = settings.request_from(parsed)
+    request = resuming.with_secrets(settings.request_from(parsed))
     if request.command == "step":
         with Display().shown() as display:
             return step.run(request, display)
@@ -42,6 +43,7 @@ def _job(request: Request) -> int:
     if request.scheduler and find_spec("distributed") is None:
         raise UserError("--scheduler needs Dask. Install it with: pip install 'mxbisect[cluster]'")
     out = None
+    variables.heed([repr(request)], request.ignore_env)
     try:
         with (
             Display().shown() as display,
@@ -69,6 +71,7 @@ def _job(request: Request) -> int:
 
 
 def _print_plan(facts: dict[str, str], as_data: bool) -> int:
+    facts = {name: secrets.hide(value) for name, value in facts.items()}
     lines = "\n".join(plain(f"{name}: {value}") for name, value in facts.items())
     console().print(json.dumps(facts, indent=2) if as_data else lines, soft_wrap=True)
     return 0
@@ -87,19 +90,7 @@ def _doctor(flags: dict[str, Any]) -> int:
 
 
 def _resume(flags: dict[str, Any]) -> int:
-    out = Path(str(flags.pop("folder"))).absolute()
-    start = journal.Events(journal.read_started(out)).of(Started)[-1]
-    given = {
-        "json": False,
-        "retry": False,
-        **flags,
-        "command": start.request.command,
-        "out": str(out),
-    }
-    request = replace(start.request, **given, pinned=start.identity["revisions"])
-    if not Path(request.cwd).is_dir():
-        raise UserError(f"The search was started in {request.cwd}, which no longer exists.")
-    return _job(request)
+    return _job(resuming.request_in(Path(str(flags.pop("folder"))).absolute(), flags))
 
 
 def _report(flags: dict[str, Any]) -> int:

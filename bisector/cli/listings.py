@@ -8,12 +8,8 @@ from typing import Any
 
 from bisector.commands.plan import DEFAULT_PROJECT
 from bisector.core import locks
-from bisector.core.cache import KINDS, Cache, remove, size_of
+from bisector.core.cache import KINDS, REST, STORES, Cache, remove, size_of
 from bisector.projects.built_in import WORKLOADS
-
-# Counted apart from the limit: ccache keeps to a tenth of it, and the rest can be fetched again.
-_OTHER = ["ccache", "kernels", "uv", "repodata", "clones", "repos", "submodules.git"]
-_OTHER.append("submodules-sha256.git")
 
 
 def workloads(flags: dict[str, Any]) -> int:
@@ -40,7 +36,7 @@ def cache(flags: dict[str, Any]) -> int:
             freed = store.prune(store.limit)
         entries = store.entries()
     sizes = {k: sum(e.size for e in entries if e.path.parent.name == k) for k in KINDS}
-    sizes |= {name: size_of(store.root / name) for name in _OTHER}
+    sizes |= {name: size_of(store.root / name) for name in STORES}
     if flags.get("json"):
         facts = {"path": str(store.root), "limit": store.limit, "bytes": sizes, "freed": freed}
         print(json.dumps(facts, indent=2))
@@ -60,9 +56,7 @@ def _clear_the_rest(store: Cache) -> int:
     held = locks.acquire(store.lock("searches"), wait=False)
     if held is None:
         return 0
-    folders = [
-        store.root / name for name in (*_OTHER, "slots", "runs", "places", "transfers", "pins")
-    ]
+    folders = [store.root / name for name in REST]
     freed = sum(map(size_of, folders))
     for folder in folders:
         remove(folder)

@@ -9,6 +9,7 @@ from typing import NoReturn
 from bisector.cli import parser
 from bisector.core.errors import Failure
 
+CRASHED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
 ABORT_BISECT = 128  # `git bisect run` would take any lower status for a verdict on the commit
@@ -32,16 +33,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except (Failure, OSError) as error:
-        from bisector.report.redact import hide_secrets
         from bisector.report.text import plain_lines
 
-        print(f"mxbisect: {hide_secrets(plain_lines(str(error)))}", file=sys.stderr)
+        print(f"mxbisect: {_hidden(plain_lines(str(error)), words)}", file=sys.stderr)
         return ABORT_BISECT if _is_bisecting(words) else BAD_INPUT
     except Exception:
-        if not _is_bisecting(words):
-            raise
-        sys.excepthook(*sys.exc_info())
-        return ABORT_BISECT
+        import traceback
+
+        print(_hidden(traceback.format_exc(), words), end="", file=sys.stderr)
+        return ABORT_BISECT if _is_bisecting(words) else CRASHED
+
+
+def _hidden(text: str, words: Sequence[str]) -> str:
+    """The words may not have been understood, and so their secrets not yet be known."""
+    from bisector.core import secrets
+
+    secrets.learn([os.environ, list(words)])
+    return secrets.hide(text)
 
 
 def _interrupt(*_: object) -> NoReturn:

@@ -1,6 +1,7 @@
 """Keeps one build on each worker, and brings the results into the ordinary cache."""
 
 import logging
+import os
 import tempfile
 import threading
 import time
@@ -16,6 +17,7 @@ from distributed import Client
 from bisector.builds.recipe import Recipe
 from bisector.candidates.source import Candidate, Source
 from bisector.cluster import archive, worker
+from bisector.core import variables
 from bisector.core.cache import remove
 from bisector.core.context import Context
 from bisector.core.errors import Cancelled, Failure, UserError
@@ -38,6 +40,15 @@ class _Build:
     started: float = field(default_factory=time.monotonic)
     cancelled: threading.Event = field(default_factory=threading.Event)
     ended: threading.Event = field(default_factory=threading.Event)
+
+
+def _inherited() -> dict[str, str]:
+    """What a build here would get, less the secrets, which a worker must have of its own."""
+    return {
+        name: value
+        for name, value in variables.counted().items()
+        if value == os.environ[name] and not variables.holds_secret(name, value)
+    }
 
 
 class Cluster:
@@ -156,7 +167,8 @@ class Cluster:
                     while chunk := file.read(archive.CHUNK):
                         self._call(address, worker.receive, name, file.tell() - len(chunk), chunk)
                 runner = source.choice, source.runner.identity
-                order = worker.Order(name, recipe, *runner, checksum, recipe.detected())
+                inherited = _inherited() if recipe.in_place and runner[0].base_image is None else {}
+                order = worker.Order(name, recipe, *runner, checksum, recipe.detected(), inherited)
                 result = self._result(address, order, build)
                 if result["machine"] != worker.kind_of_machine():
                     raise RuntimeError(f"its build is for {result['machine']}")

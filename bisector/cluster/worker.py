@@ -1,10 +1,11 @@
 """What runs on a worker. It has its own cache, and shares no disk with the search."""
 
+import os
 import platform
 import shutil
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ class Order:
     runner: str  # the identity that the worker's runner must have too
     checksum: str
     flags: list[str]  # of the search's own processor, where the build detects any
+    variables: dict[str, str]  # of the search's user, which the build's key has
 
 
 def kind_of_machine() -> str:
@@ -63,6 +65,15 @@ def forget(name: str) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def _fitting(variables: dict[str, str]) -> dict[str, str]:
+    """Where things are on this machine is for the worker's own to say."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if not value.startswith("/") or (name not in os.environ and os.access(value, os.F_OK))
+    }
+
+
 def build(order: Order) -> dict[str, Any]:
     cancel = _cancelled.setdefault(order.name, threading.Event())
     cache, progress = Cache(), Progress()
@@ -78,9 +89,8 @@ def build(order: Order) -> dict[str, Any]:
             tree = (folder if order.recipe.in_place else slot) / "tree"
             folder.mkdir()
             archive.unpack(_file(order.name, "sources"), order.checksum, tree)
-            record = Builder(cache, runner, progress, None, cancel).build(
-                order.recipe, tree, folder
-            )
+            recipe = replace(order.recipe, env={**_fitting(order.variables), **order.recipe.env})
+            record = Builder(cache, runner, progress, None, cancel).build(recipe, tree, folder)
             if order.recipe.in_place:
                 shutil.rmtree(tree / ".git")  # the search keeps its own, which git can read there
             checksum = archive.pack(folder, _file(order.name, "built"))

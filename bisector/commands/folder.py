@@ -13,7 +13,7 @@ from bisector.commands import bisection, command_lines, comparison
 from bisector.commands import identity as identities
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
-from bisector.core import machine
+from bisector.core import machine, secrets
 from bisector.core.cache import digest, write_atomically
 from bisector.core.context import Context
 from bisector.core.errors import Cancelled, Failure, UserError
@@ -38,12 +38,14 @@ def output_folder(plan: Plan) -> Path:
     top, identity = Path(request.cwd, "mxbisect-out"), identities.of(plan)
     for folder in sorted(top.glob(f"{name}-*"), key=lambda folder: -folder.stat().st_mtime):
         with suppress(UserError):
-            start = journals.Events(journals.read_started(folder)).of(Started)[-1]
+            start = journals.Events(journals.read_started(folder, request.ignore_env)).of(Started)[
+                -1
+            ]
             if not (differences := identities.differences(plan, identity, start)):
                 return folder
             if not any(": was " in difference for difference in differences):
                 plan.context.progress.say(f"Not resuming {folder.name}, since {differences[0]}.")
-    return top / f"{name}-{digest(identity)[:6]}"
+    return top / f"{name}-{digest(secrets.sealed(identity))[:6]}"
 
 
 def rewrite(out: Path) -> Report:
@@ -71,7 +73,7 @@ def run(plan: Plan, out: Path) -> Report:
     context, request = plan.context, plan.context.request
     if request.command != "run":
         comparison.variants(plan)  # a bad --vary is refused before anything is written
-    with closing(Journal(out, context.progress)) as journal:
+    with closing(Journal(out, context.progress, request.ignore_env)) as journal:
         if not request.out:
             (out.parent / ".gitignore").write_text("*\n")
         _begin(plan, journal)

@@ -1,19 +1,27 @@
 """All that must be the same for two measurements to belong to one search."""
 
 import hashlib
+import os
 import socket
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from bisector.commands.plan import Plan
-from bisector.core import machine
+from bisector.core import machine, secrets, variables
 from bisector.core.cache import digest
 from bisector.core.events import Started
-from bisector.core.inputs import is_ignored, variables
 from bisector.core.request import OPTIONS
+from bisector.core.variables import matches
 
 _CODE = (".py", ".sh", ".c", ".cc", ".cpp", ".cxx")
+# An identity that has "environment" for "inherited" doesn't say whether these were set.
+_UNRECORDED = """
+    PROMPT* HIST* TERM* COLOR* *_COLOR *_COLORS LESS* GPG_* SSH_* TMUX* WINDOW* *DISPLAY DBUS_*
+    XDG_SESSION* DESKTOP_* SESSION_* VTE_* WT_* SYSTEMD_* GITHUB_* RUNNER_* ACTIONS_* CI_* GITLAB_*
+    BUILDKITE* CIRCLE_* JENKINS_* HUDSON_* SLURM_* GIT_* DOCKER_* DASK_* *_PROXY *_proxy *_TOKEN
+    *_SECRET* *_PASSWORD *_KEY *_KEY_ID
+""".split()  # noqa: SIM905
 
 
 def of(plan: Plan) -> dict[str, Any]:
@@ -39,7 +47,7 @@ def of(plan: Plan) -> dict[str, Any]:
         "device": gpu and gpu.uuid,
         "picked commits": [plan.project.repo.resolve(name) for name in request.cherry_pick],
         "image": plan.source.runner.identity,
-        "environment": variables() if plan.source.runner.name == "local" else {},
+        "inherited": {name: variables.mark(name, text) for name, text in _inherited(plan).items()},
         "files": plan.named_files.digests(),
     }
 
@@ -48,21 +56,57 @@ def differences(plan: Plan, now: dict[str, Any], start: Started) -> list[str]:
     """In words. What an earlier release didn't record is taken to be the same."""
     request, then = plan.context.request, start.identity
     found = [
-        f"{option.flag}: was {was!r}, is now {getattr(request, name)!r}"
+        _change(option.flag, was, getattr(request, name))
         for name, option in OPTIONS.items()
         if option.keyed and (name not in then or name == "data")
         if (was := getattr(start.request, name)) != getattr(request, name)
     ]
-    for name in (name for name in now if name in then and name not in ("environment", "files")):
+    for name in (name for name in now if name in then and name not in ("inherited", "files")):
         if digest(then[name]) != digest(now[name]):
-            found.append(f"{name}: was {then[name]!r}, is now {now[name]!r}")
-    changed = then.get("environment", now["environment"]).items() ^ now["environment"].items()
-    for name in sorted({name for name, _ in changed if not is_ignored(name, request.ignore_env)}):
+            found.append(_change(name, then[name], now[name]))
+    for name in _changed_variables(plan, then):
         found.append(f"the variable {name} differs; if that can't matter, add --ignore-env {name}")
     # One that has come or gone may be what a run leaves; a command that needs it will fail.
     files = then.get("files", {})
     edited = [path for path, content in now["files"].items() if files.get(path, content) != content]
     return [*found, *(f"{path} has changed" for path in edited)]
+
+
+def _change(name: str, was: object, now: object) -> str:
+    before, after = secrets.hide(repr(was)), secrets.hide(repr(now))
+    if before != after:
+        return f"{name}: was {before}, is now {after}"
+    if not (sealed := secrets.missing(was)):
+        return f"a secret in {name} differs"
+    flags = " ".join(f"--ignore-env {secret}" for secret in sealed)
+    return f"the secret {', '.join(sealed)} differs; if that can't matter, add {flags}"
+
+
+def _inherited(plan: Plan) -> dict[str, str]:
+    """Containers get few of them, and those are listed under "variables"."""
+    return variables.counted() if plan.source.runner.name == "local" else {}
+
+
+def _changed_variables(plan: Plan, then: dict[str, Any]) -> list[str]:
+    now = _inherited(plan)
+    if "inherited" in then:
+        marks = then["inherited"]
+    elif "environment" in then:
+        marks = then["environment"]
+        now = {
+            name: os.environ[name]
+            for name in now
+            if name in marks or not (variables.is_passing(name) or matches(name, _UNRECORDED))
+        }
+    else:
+        return []
+    same = {
+        name
+        for name, value in now.items()
+        if name in marks and variables.mark(name, value, marks[name]) == marks[name]
+    }
+    changed = {*marks, *now} - same
+    return sorted(n for n in changed if variables.counts(n) and not variables.is_exempt(n))
 
 
 def _code(plan: Plan) -> list[Path]:

@@ -22,6 +22,10 @@ from bisector.core.errors import UserError
 
 DEFAULT_LIMIT = 50 * 10**9
 KINDS = ("builds", "trees", "wheels", "envs", "tools")
+# Apart from the limit: ccache keeps to a tenth of it, and the others can be fetched again.
+STORES: tuple[str, ...] = ("ccache", "kernels", "uv", "repodata", "clones", "repos")
+STORES += ("submodules.git", "submodules-sha256.git")
+REST = (*STORES, "slots", "runs", "places", "transfers", "pins")
 _BYTECODE = re.compile(r"\.py[co]$|/__pycache__/|/\.compiled-")
 
 
@@ -37,6 +41,15 @@ def write_atomically(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """For its owner alone, where the file system can do that. A missing one is made as a folder."""
+    with suppress(FileExistsError):
+        path.mkdir(0o700)
+    if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
+        with suppress(PermissionError):
+            path.chmod(mode & 0o700)
 
 
 def remove(path: Path) -> None:
@@ -116,7 +129,14 @@ class Cache:
         self._sound: set[Entry] = set()  # checked for damage already
         self._own = ExitStack()
         try:
-            (self.root / "locks").mkdir(parents=True, exist_ok=True)
+            self.root.mkdir(parents=True, exist_ok=True)
+            # A folder that has other things too isn't ours to close, and so our parts of it are.
+            is_ours = {path.name for path in self.root.iterdir()} <= {"locks", *KINDS, *REST}
+            is_closed = not self.root.stat().st_mode & 0o077
+            parts = [self.root / name for name in (*KINDS, *REST) if not (is_ours or is_closed)]
+            for folder in parts or [self.root]:
+                make_private(folder)
+            (self.root / "locks").mkdir(exist_ok=True)
         except OSError as error:
             raise UserError(
                 f"Can't use {self.root} as the cache: {error.strerror}. Choose another --cache-dir."

@@ -1,45 +1,47 @@
-"""What goes into the user's commands besides their text: variables, and the files they name."""
+"""The files that the user's commands name, and which of them those commands write."""
 
-import fnmatch
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from bisector.core.cache import Cache, digest
+from bisector.core.errors import UserError
+from bisector.core.journal import NAME as JOURNAL
+from bisector.core.variables import counted
 
-# These differ from one terminal or CI job to the next, or are credentials. All others count.
-INCIDENTAL = """
-    _ PWD OLDPWD SHLVL PS[0-4] PROMPT* HIST* TERM* COLOR* *_COLOR *_COLORS COLUMNS LINES LESS* PAGER
-    EDITOR VISUAL BROWSER MAIL MOTD_* TTY GPG_* SSH_* SUDO_* TMUX* STY WINDOW* *DISPLAY XAUTHORITY
-    XDG_SESSION* XDG_VTNR XDG_SEAT* DBUS_* DESKTOP_* SESSION_* GNOME_* KDE_* KONSOLE_* KITTY_* VTE_*
-    ALACRITTY_* WEZTERM_* ITERM_* WT_* WSL_INTEROP VSCODE_* STARSHIP_* ATUIN_* DIRENV_* SYSTEMD_*
-    INVOCATION_ID JOURNAL_STREAM HOSTNAME GITHUB_* RUNNER_* ACTIONS_* CI_* GITLAB_* BUILDKITE*
-    CIRCLE_* JENKINS_* HUDSON_* BUILD_ID BUILD_NUMBER BUILD_TAG BUILD_URL BUILD_DISPLAY_NAME
-    EXECUTOR_NUMBER SLURM_* PYTEST_CURRENT_TEST PYTEST_XDIST_* MXBISECT_* GIT_* DOCKER_* DASK_*
-    *_PROXY *_proxy *_TOKEN *_SECRET* *_PASSWORD *_KEY *_KEY_ID
-""".split()  # noqa: SIM905
 _HASHED_BYTES = 4 << 20  # a larger file is known by its size and time
-_SCRIPT_BYTES = 256 << 10  # a larger one isn't read for the names of others
+SCRIPT_BYTES = 256 << 10  # a larger one isn't read for the names of others
 _MOST_FILES = 2000  # in a folder; and in all, for the files that name one another
 _SCRIPT = re.compile(r"\.(sh|bash|py|mk|cmake|js|rb|pl)$|^Makefile$")
+_LITTER = re.compile(r"/[.#][^/]*$|~$|[./]log(\.txt)?$|\.(out|err)$")  # of editors and of logging
+_MOST_KEYS = 3  # for one build
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 _WORD = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|((?:\\ |[^\s'"`;&|<>()=:,])+)""")
 _WRITTEN = re.compile(r"""(?:>+|\btee (?:-a )?)\s*(?:'[^'\n]*'|"[^"\n]*"|[^\s;&|)]+)""")
 
 
-def variables(ignored: Sequence[str] = ()) -> dict[str, str]:
-    """A digest of each of the host's that may change what a command does."""
-    names = (name for name in sorted(os.environ) if not is_ignored(name, [*INCIDENTAL, *ignored]))
-    return {name: digest(os.environ[name])[:8] for name in names}
+class InputsMoved(Exception):
+    """A build doesn't belong under the key that it was begun with. Make the key and it again."""
 
 
-def is_ignored(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+class Named(NamedTuple):
+    """A file or a folder, as it is now."""
+
+    digest: str
+    essence: str  # the same, but for a folder's logs and its like
+    written: int = 0  # when a file last was
+    listing: str = ""  # a digest of the names in a folder
+    script: str = ""  # its text, if it is one
+
+
+Scan = dict[str, Named]
 
 
 def words(text: str, nested: bool = True) -> Iterator[str]:
@@ -55,10 +57,13 @@ def words(text: str, nested: bool = True) -> Iterator[str]:
 class NamedFiles:
     """The files outside a checkout that some commands read, and those that these name in turn.
 
-    A file that the commands are seen to change is their output, and from then on isn't counted.
-    `cwd` is where they start, unless that is a checkout. Nothing in `moving`, the user's working
-    copy, counts unless a command names it, since people go on working there during a search.
+    One that the commands write is their output, and doesn't count: for good if they write it time
+    after time, and else for as long as it stays as they left it. `cwd` is where they start, unless
+    that is a checkout. Nothing in `moving`, the user's working copy, counts unless a command names
+    it, since people go on working there during a search.
     """
+
+    _WRITERS: tuple[str, ...] = ("outputs", "products")  # of runs and of builds; its own is first
 
     def __init__(
         self,
@@ -69,34 +74,59 @@ class NamedFiles:
         env: Mapping[str, str],
     ) -> None:
         self._cache, self._moving, self._env = cache, moving, {**os.environ, **env}
-        self._keys = [f"outputs-{digest(command)}" for command in commands]
+        self._commands = commands
         named = [word for command in commands for word in words(command)]
         programs = (
             shutil.which(word, path=self._env.get("PATH")) for word in named if "/" not in word
         )
         self._roots = [*self._paths(named, cwd), *(Path(found) for found in programs if found)]
+        self._doubted: set[str] = set()  # they changed during the last watch, perhaps by an edit
 
-    @property
-    def outputs(self) -> list[str]:
-        return [path for key in self._keys for path in self._cache.remembered(key) or ()]
+    def texts(self) -> list[str]:
+        """The commands, and the scripts that they name."""
+        return [*self._commands, *(found.script for found in self._scan().values())]
 
     def digests(self) -> dict[str, str]:
-        outputs = self.outputs
-        return {path: found for path, found in self._scan().items() if path not in outputs}
+        return {path: found.digest for path, found in self._inputs(self._scan()).items()}
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
-        """Around a run of the commands, to learn what they write."""
+    def watched(self, once: bool = False) -> Iterator[None]:
+        """Around a run of the commands, to learn what they write. `once` if it isn't repeated."""
         before = self._scan()
         try:
             yield
         finally:
-            changed = {path for path, _ in before.items() ^ self._scan().items()}
+            after = self._scan()
             # A script that changes meanwhile is being edited by its author, not written by itself.
-            changed -= self._scripts
-            for key in self._keys if changed - set(self.outputs) else ():
-                with suppress(OSError):  # a full disk is for the command itself to report
-                    self._cache.remember(key, sorted({*self.outputs, *changed}))
+            touched = {
+                path
+                for path in _changed(before, after)
+                if not (path in before and before[path].script)
+            }
+            fresh = touched & self._inputs(before).keys()
+            self._learn(touched, before, after, once, unlearn=self._doubted - touched)
+            self._doubted = set() if once else fresh
+
+    def _outputs(self, writers: Sequence[str]) -> set[str]:
+        """Each is a path; with a NUL and a digest after it, if it is an output only while so."""
+        keys = (f"{writer}-{digest(command)}" for writer in writers for command in self._commands)
+        return {output for key in keys for output in self._cache.remembered(key) or ()}
+
+    def _inputs(self, scan: Scan, writers: Sequence[str] = ()) -> Scan:
+        outputs = self._outputs(writers or self._WRITERS)
+        return {p: found for p, found in scan.items() if outputs.isdisjoint((p, _so(p, found)))}
+
+    def _learn(
+        self, paths: set[str], before: Scan, after: Scan, once: bool, unlearn: Iterable[str] = ()
+    ) -> None:
+        outputs = known = self._outputs(self._WRITERS[:1])
+        for path in paths - known:
+            is_first = path in after and (once or path not in before)
+            outputs = outputs | {_so(path, after[path]) if is_first else path}
+        outputs = outputs.difference(unlearn)
+        for command in self._commands if outputs != known else ():
+            with suppress(OSError):  # a full disk is for the command itself to report
+                self._cache.remember(f"{self._WRITERS[0]}-{digest(command)}", sorted(outputs))
 
     def _paths(self, named: Sequence[str], folder: Path | None) -> list[Path]:
         """Existing or not, since a command may test for one or make it."""
@@ -105,9 +135,8 @@ class NamedFiles:
         rooted = [folder / path if folder else path for path in paths if path.name]
         return [p for p in rooted if p.is_absolute() and not str(p).startswith(_NOT_FILES)]
 
-    def _scan(self) -> dict[str, str]:
-        found: dict[str, str] = {}
-        self._scripts: set[str] = set()
+    def _scan(self) -> Scan:
+        found: Scan = {}
         waiting = list(self._roots)
         while waiting and len(found) < _MOST_FILES:
             path = waiting.pop(0)
@@ -117,16 +146,11 @@ class NamedFiles:
                 if path.is_dir():
                     found |= self._folder(path)
                 elif path.is_file():
-                    found[str(path)], text = _file(path)
-                    waiting += self._named_in(path, text)
+                    found[str(path)] = file = _file(path)
+                    waiting += self._named_in(path, file.script) if file.script else []
         return found
 
     def _named_in(self, script: Path, text: str) -> list[Path]:
-        if not (text.startswith("#!") or _SCRIPT.search(script.name)):
-            return []
-        self._scripts.add(str(script))
-        if script.parent in (Path("/bin"), Path("/usr/bin")) or "shims" in script.parts:
-            return []  # the system's own wrappers
         named = list(words(text))
         # `$(dirname "$0")/lib.sh`, and `import lib` or `from lib.part import x`.
         beside = [word.rpartition("/")[2] for word in named if "/" in word] + named
@@ -138,23 +162,111 @@ class NamedFiles:
         ]
         return [path for path in found if not (self._moving and path.is_relative_to(self._moving))]
 
-    def _folder(self, path: Path) -> dict[str, str]:
+    def _folder(self, path: Path) -> Scan:
         """Nothing for one so large or so general that it can't be meant as an input."""
         inner = [self._cache.root, *filter(None, [self._moving])]
         if len(path.parts) <= 2 or any(folder.is_relative_to(path) for folder in inner):
             return {}
         files = list(islice(_files_in(path), _MOST_FILES))
-        return {str(path): digest(files)[:12]} if len(files) < _MOST_FILES else {}
+        outs = tuple(name[: -len(JOURNAL)] for name, *_ in files if name.endswith(f"/{JOURNAL}"))
+        read = [file for file in files if not (_LITTER.search(file[0]) or file[0].startswith(outs))]
+        found = Named(digest(files)[:12], digest(read), listing=digest([file[0] for file in read]))
+        return {str(path): found} if len(files) < _MOST_FILES else {}
 
 
-def _file(path: Path) -> tuple[str, str]:
-    """Its digest, and its text if it may be a script."""
+class BuildInputs(NamedFiles):
+    """Those of a build, which are held to what its key has of them."""
+
+    _WRITERS = ("products",)
+    _new_keys = 0
+
+    @cached_property
+    def _keyed(self) -> Scan:
+        return self._inputs(self._scan())
+
+    def keyed(self) -> dict[str, str]:
+        """The digests for a key. `steady` then sees that builds are made from just these."""
+        return {path: found.digest for path, found in self._keyed.items()}
+
+    @contextmanager
+    def steady(self) -> Iterator[None]:
+        """Around a build. Raises InputsMoved, or UserError for a file that was edited.
+
+        Nothing says who wrote a file. So the build is made again, and wrote what changes again.
+        """
+        before = self._scan()
+        self._check(before, self._doubted)
+        try:
+            yield
+        finally:
+            after = self._scan()
+            touched, inputs = _changed(before, after), self._inputs(before)
+            unsure = {
+                path
+                for path in touched & inputs.keys()
+                if path not in after or before[path].listing == after[path].listing
+            }
+            # Its author may save a script again and again, but then it is never the same.
+            again = {
+                path
+                for path in unsure & self._doubted
+                if not before[path].script or path not in _edited(before, after)
+            }
+            self._learn(touched - unsure | again, before, after, once=False)
+            doubted, self._doubted = self._doubted, unsure - again - self._doubted
+        if self._doubted:
+            raise InputsMoved
+        if doubted:
+            self._check(after, set())
+
+    def _check(self, scan: Scan, but: set[str]) -> None:
+        inputs = self._inputs(scan)
+        outputs = scan.keys() - inputs.keys() | self._outputs(self._WRITERS)
+        moved = _edited(self._keyed, inputs) - outputs - but
+        not_runs = self._inputs(scan, NamedFiles._WRITERS)
+        edited = {
+            path
+            for path in moved & self._keyed.keys() & not_runs.keys()
+            if self._keyed[path].listing == scan[path].listing
+        }
+        self._new_keys = self._new_keys + 1 if moved else 0
+        if edited or self._new_keys > _MOST_KEYS:
+            raise UserError(
+                f"{min(edited or moved)} was changed during the search, and builds from before and "
+                "after can't be compared. Give the command again for a new search, or put it back "
+                "and resume. If --build itself writes there, have it write in its checkout."
+            )
+        if moved:
+            del self._keyed
+            raise InputsMoved
+
+
+def _so(path: str, found: Named) -> str:
+    return f"{path}\0{found.digest}"
+
+
+def _changed(before: Scan, after: Scan) -> set[str]:
+    """Made, deleted or written, even with what it had."""
+    return {path for path, _ in before.items() ^ after.items()}
+
+
+def _edited(before: Scan, after: Scan) -> set[str]:
+    old, new = ({(path, one.essence) for path, one in scan.items()} for scan in (before, after))
+    return {path for path, _ in old ^ new}
+
+
+def _file(path: Path) -> Named:
     found = path.stat()
     if found.st_size > _HASHED_BYTES:
-        return digest(found.st_size, found.st_mtime_ns)[:12], ""
+        stamp = digest(found.st_size, found.st_mtime_ns)[:12]
+        return Named(stamp, stamp)
     data = path.read_bytes()
-    text = os.fsdecode(data) if len(data) <= _SCRIPT_BYTES and b"\0" not in data else ""
-    return hashlib.sha256(data).hexdigest()[:12], text
+    is_script = data.startswith(b"#!") or _SCRIPT.search(path.name)
+    is_wrapper = path.parent in (Path("/bin"), Path("/usr/bin")) or "shims" in path.parts
+    is_read = is_script and not is_wrapper and len(data) <= SCRIPT_BYTES and b"\0" not in data
+    text = os.fsdecode(data) if is_read else ""
+    content = hashlib.sha256(data).hexdigest()[:12]
+    return Named(content, content, found.st_mtime_ns, script=text)
 
 
 def _files_in(path: Path) -> Iterator[tuple[str, int, int]]:
@@ -163,3 +275,7 @@ def _files_in(path: Path) -> Iterator[tuple[str, int, int]]:
         for name in sorted(names):
             found = Path(folder, name).lstat()
             yield f"{folder}/{name}", found.st_size, found.st_mtime_ns
+
+
+def variables(ignored: Sequence[str]) -> object:
+    return {"counted": counted()}

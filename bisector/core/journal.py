@@ -6,14 +6,16 @@ import statistics
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Union
 
 import msgspec
 from msgspec.structs import replace
 
-from bisector.core import locks
+from bisector.core import locks, secrets, variables
+from bisector.core.cache import make_private
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.events import Chosen, Event, FirstReading, Noted, Run, Started, Withdrawn
 from bisector.core.progress import Progress
@@ -80,8 +82,11 @@ class Events:
         return self.metrics[0]
 
 
-def read(out: Path) -> tuple[list[Event], int]:
-    """The events, and how many bytes hold them. A torn last line is left out."""
+def read(out: Path, renewed: Sequence[str] = ()) -> tuple[list[Event], int]:
+    """The events, and how many bytes hold them. A torn last line is left out.
+
+    A secret that is known again is back in its place, as is the new value of a `renewed` one.
+    """
     path = out / NAME
     try:
         lines = path.read_bytes().splitlines(keepends=True)
@@ -96,7 +101,11 @@ def read(out: Path) -> tuple[list[Event], int]:
                     f"{path} has format {stored['format']}, and this mxbisect reads format "
                     f"{FORMAT}. Upgrade mxbisect."
                 )
-            events.append(msgspec.convert(stored, _ANY_EVENT))
+            if b"<REDACTED " in line:
+                stored = secrets.unsealed(stored, partial(variables.matches, patterns=renewed))
+            events.append(event := msgspec.convert(stored, _ANY_EVENT))
+            if isinstance(event, Started):  # earlier releases stored them as they were typed
+                secrets.learn(stored["request"])
         except (ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
             if number < len(lines) or not (events or line.startswith(b'{"')):
                 raise UserError(
@@ -109,24 +118,34 @@ def read(out: Path) -> tuple[list[Event], int]:
     return events, sum(map(len, lines[: len(events)]))
 
 
-def read_started(out: Path) -> list[Event]:
-    events, _ = read(out)
+def read_started(out: Path, renewed: Sequence[str] = ()) -> list[Event]:
+    events, _ = read(out, renewed)
     if not events:
         raise UserError(f"{out} holds no search: its journal is empty. Give its command again.")
     return events
 
 
-class Journal(Events):
-    """Holds the output folder for itself while it is open."""
+def _discreet(event: Event) -> Event:
+    """What is quoted from output is only ever shown, so a secret in it is taken out for good."""
+    quoted = {name: getattr(event, name, None) for name in ("error", "why", "text", "doubt")}
+    hidden = {name: secrets.hide(text) for name, text in quoted.items() if isinstance(text, str)}
+    return replace(event, **hidden)
 
-    def __init__(self, out: Path, progress: Progress) -> None:
+
+class Journal(Events):
+    """Holds the output folder for itself while it is open, and writes no secret in it."""
+
+    def __init__(self, out: Path, progress: Progress, renewed: Sequence[str] = ()) -> None:
         self.out = out
         self.work = out / "work"  # which every run sees, and may write in
         self.listeners: list[Callable[[Event], None]] = []  # told of each event once it is kept
         self._progress = progress
         path = out / NAME
         try:
-            (out / "logs").mkdir(parents=True, exist_ok=True)
+            out.mkdir(parents=True, exist_ok=True)
+            os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
+            for private in path, out / "logs", self.work:
+                make_private(private)
             held = locks.acquire(path, wait=False)
         except OSError as error:
             raise UserError(
@@ -136,7 +155,7 @@ class Journal(Events):
             raise UserError(f"Another search is using {out}. Wait for it, or use another --out.")
         self._held = held
         try:
-            events, length = read(out)
+            events, length = read(out, renewed)
         except UserError:
             os.close(held)
             raise
@@ -149,8 +168,8 @@ class Journal(Events):
             self._file.write(b"\n")
 
     def add(self, event: Event) -> None:
-        event = replace(event, at=round(time.time(), 3))
-        line = json.dumps(msgspec.to_builtins(event)).encode() + b"\n"
+        event = replace(_discreet(event), at=round(time.time(), 3))
+        line = json.dumps(secrets.sealed(msgspec.to_builtins(event))).encode() + b"\n"
         with self._writing:
             start = self._file.tell()
             try:
@@ -167,6 +186,7 @@ class Journal(Events):
 
     def add_once(self, event: Event) -> bool:
         """False if the journal has this very event already."""
+        event = _discreet(event)
         is_new = all(replace(old, at=event.at) != event for old in self.of(type(event)))
         if is_new:
             self.add(event)
@@ -179,8 +199,9 @@ class Journal(Events):
     def log(self, name: str, what: str, text: str) -> str:
         """Keeps the latest output of each kind under each name, and gives its relative path."""
         path = Path("logs", name, f"{what}.log")
-        (self.out / path).parent.mkdir(exist_ok=True)
-        (self.out / path).write_text(text, "utf-8", "replace")
+        make_private((self.out / path).parent)
+        (self.out / path).write_text(secrets.hide(text), "utf-8", "replace")
+        make_private(self.out / path)
         return str(path)
 
     def text(self, log: str) -> str:

@@ -103,8 +103,8 @@ class Request:
                                    path="existing")
     param: dict[str, str] = option(WHAT, "KEY=VALUE", "a built-in workload's parameter",
                                    many="pairs")
-    env: dict[str, str] = option(WHAT, "KEY=VALUE", "a variable for the measured process",
-                                 many="pairs")
+    env: dict[str, str] = option(WHAT, "KEY=VALUE", "a variable for the measured process; "
+                                 "`resume` takes secrets only", many="pairs", also=("resume",))
     mount: list[str] = option(WHAT, "PATH", "let containers read this too", many="list",
                               path="existing")
     ignore_env: list[str] = option(WHAT, "NAME", "a variable of yours that changes neither builds "

@@ -1,8 +1,9 @@
 """Runs git, and sorts its failures into the machine's and the rest."""
 
 import os
+import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # a missing git is reported below instead
@@ -79,3 +80,24 @@ class Git:
     def settings(self, pattern: str, *source: str) -> list[tuple[str, str]]:
         found = self.maybe("config", *source, "-z", "--get-regexp", pattern) or ""
         return [item.partition("\n")[::2] for item in found.split("\0") if item]
+
+
+def without_login(url: str) -> tuple[str, list[tuple[str, str]]]:
+    """A URL that git may store, and the settings with which it logs in as with the given one."""
+    if not (found := re.fullmatch(r"((?:http|ftp)s?://)([^/]*@)([^/]+)(.*)", url)):
+        return url, []
+    scheme, login, host, path = found.groups()
+    # The second is for submodules beside it. The first outranks the user's rules for that host.
+    rules = [
+        (f"url.{scheme}{login}{at}.insteadOf", scheme + at) for at in (host + path, f"{host}/")
+    ]
+    return scheme + host + path, rules
+
+
+def as_variables(settings: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """As git takes settings that are in no file, after any that the user gives it so."""
+    start = int(os.environ.get("GIT_CONFIG_COUNT", 0))
+    env = {"GIT_CONFIG_COUNT": str(start + len(settings))}
+    for number, (key, value) in enumerate(settings, start):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return env

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from bisector.core import variables
 from bisector.core.output import Capture
 from bisector.runners import owner
 from bisector.runners.base import Finished, Job
@@ -30,9 +31,8 @@ class LocalRunner:
 
     def run(self, job: Job) -> Finished:
         mark = f"{owner.me()}-{uuid.uuid4().hex}"
-        inherited = {
-            name: value for name, value in os.environ.items() if name.startswith(job.inherits)
-        }
+        own = variables.passed_on()
+        inherited = {name: value for name, value in own.items() if name.startswith(job.inherits)}
         env = {**job.environment(inherited), _MARK: mark, "PWD": str(job.cwd)}
         if job.gpu:
             env["CUDA_VISIBLE_DEVICES"] = job.gpu

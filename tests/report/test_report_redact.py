@@ -4,6 +4,7 @@ import subprocess
 import pytest
 from report_samples import filled_with, step
 
+from bisector.core import secrets
 from bisector.report.redact import for_sharing
 from bisector.report.text import plain
 from bisector.report.write import write_reports
@@ -19,7 +20,7 @@ def shared(text):
         ("https://user:p@ss@example.org/x.git", "https://REDACTED@example.org/x.git"),
         ("https://example.org/x?sig=abc&page=2", "https://example.org/x?sig=REDACTED&page=2"),
         ("HF_TOKEN=abc python x.py", "HF_TOKEN=REDACTED python x.py"),
-        ("AWS_SECRET_ACCESS_KEY='a b' make", "AWS_SECRET_ACCESS_KEY=REDACTED make"),
+        ("AWS_SECRET_ACCESS_KEY='a b' make", "AWS_SECRET_ACCESS_KEY='REDACTED' make"),
         ("--env 'DB_PASSWORD=a b c' --env A=1", "--env 'DB_PASSWORD=REDACTED' --env A=1"),
         ("fetch --api-key abc --fast", "fetch --api-key REDACTED --fast"),
         ('{"token": "abc"}', '{"token": "REDACTED"}'),
@@ -54,6 +55,7 @@ def test_innocent_text_is_left_alone(text):
 
 def test_a_secret_setting_is_hidden_wherever_it_recurs():
     report = step(workload={"env.MY_TOKEN": "abc-12345"}, notes=["401 for abc-12345"])
+    secrets.learn(report["workload"])
     original = copy.deepcopy(report)
     clean = for_sharing(report)
     assert (clean["workload"], clean["notes"]) == (

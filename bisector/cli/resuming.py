@@ -1,0 +1,75 @@
+"""A stored or pasted request lacks its secrets, which are taken from the user again."""
+
+import getpass
+import os
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bisector.core import journal, secrets, variables
+from bisector.core.credentials import HIDDEN, is_secret
+from bisector.core.errors import UserError
+from bisector.core.events import Started
+from bisector.core.files import read_text, read_toml
+from bisector.core.request import Request
+
+
+def with_secrets(request: Request) -> Request:
+    """Learns them. `--env NAME=REDACTED`, as a report has it, takes the variable NAME."""
+    pasted = [name for name, value in request.env.items() if value == HIDDEN]
+    if lacking := [name for name in pasted if name not in os.environ]:
+        raise UserError(
+            f"--env {lacking[0]}={HIDDEN} lacks its secret. Give the value there, or set the "
+            f"variable {lacking[0]}."
+        )
+    request = replace(request, env=request.env | {name: os.environ[name] for name in pasted})
+    secrets.learn(asdict(request))
+    for name in filter(None, (request.requirements, request.good_env, request.bad_env)):
+        if Path(name).is_file():  # whose URLs may have logins
+            secrets.learn(read_text(Path(name)))
+    return request
+
+
+def request_in(out: Path, flags: dict[str, Any]) -> Request:
+    """That of the search in this folder, with the flags of `resume`."""
+    given = flags.pop("env", {})
+    start = journal.Events(journal.read_started(out)).of(Started)[-1]
+    request = _unsealed(start, given)
+    for name, value in given.items():
+        if not (is_secret(name, value) or name in secrets.missing(asdict(start.request))):
+            raise UserError(f"`resume` takes --env only for a secret, which {name} isn't.")
+    request.env |= {name: value for name, value in given.items() if name in request.env}
+    # A variable that is set only to hand a secret over is no new input.
+    for name in variables.counted().keys() - start.identity.get("inherited", os.environ).keys():
+        if is_secret(name, os.environ[name]) and repr(os.environ[name])[1:-1] in repr(request):
+            del os.environ[name]
+    if not Path(request.cwd).is_dir():
+        raise UserError(f"The search was started in {request.cwd}, which no longer exists.")
+    flags = {"json": False, "retry": False, **flags, "command": request.command, "out": str(out)}
+    return with_secrets(replace(request, **flags, pinned=start.identity["revisions"]))
+
+
+def _unsealed(start: Started, given: dict[str, str]) -> Request:
+    stored = msgspec.to_builtins(start.request)
+    if secrets.missing(stored) and (file := start.request.config) and Path(file).is_file():
+        secrets.learn(read_toml(Path(file)))
+    stored = secrets.unsealed(stored)
+    for name in secrets.missing(stored):
+        secrets.add(name, given.get(name) or os.environ.get(name) or _ask(name))
+    # Whether a new value makes another search is for the search's identity to say.
+    return msgspec.convert(secrets.unsealed(stored, lambda _: True), Request)
+
+
+def _ask(name: str) -> str:
+    try:
+        if sys.stdin and sys.stdin.isatty() and (value := getpass.getpass(f"{name}: ")):
+            return value
+    except EOFError:
+        pass
+    raise UserError(
+        f"The search was given the secret {name}, which isn't stored. Add --env {name}=..., set "
+        "that variable, or give the first command again."
+    )

@@ -1,0 +1,174 @@
+"""The secrets that this process has been given, and text without them.
+
+`hide` takes them out for good. `sealed` leaves a salted digest in the place of each, so that
+`unsealed` can put it back once it is given again. Like the environment, they belong to the process.
+"""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+from bisector.core import credentials
+from bisector.core.credentials import HIDDEN, Naming
+
+_SALT = os.urandom(8).hex()
+_ROUNDS = 100_000
+_SEAL = re.compile(rf"<{HIDDEN} (\w+) ([0-9a-f]{{16}}-[0-9a-f]{{16}})>")
+_LOGIN = re.compile(rf"""(://(?!git@)(?=[^\s/'"]{{1,2000}}@))[^\s/'"]+(?=@)|( -u )\w+:{HIDDEN}""")
+_WORD = re.compile(r"[a-z_]+")
+_SHORTEST = 6
+_PIECE = 12  # this much of a secret's start or end gives away a line that was cut within it
+# What a test's database is given. Hidden everywhere, they would blank out innocent text.
+_DEFAULTS = ("password", "postgres", "secret", "example", "default", "docker", "testing")
+
+
+class Spelling(NamedTuple):
+    """How a secret may appear. With a `lead`, it is told from innocent text only by that."""
+
+    text: str
+    lead: str = ""
+
+
+_names: dict[Spelling, str] = {}
+_settings: dict[tuple[str, str], str] = {}  # by its key in a table, or the flag before it
+_values: dict[str, str] = {}  # the latest under each name
+
+
+def learn(data: object, key: str = "") -> None:
+    """Takes note of those in a text, or anywhere in tables and lists of texts."""
+    if isinstance(data, Mapping):
+        for name, item in data.items():
+            learn(item, name)
+    elif isinstance(data, list | tuple):
+        for before, item in zip(["", *data], data, strict=False):
+            learn(item, before if str(before).startswith("--") and "=" not in before else "")
+    elif isinstance(data, str) and credentials.is_secret(key, data):
+        name = re.sub(r"\W+", "_", key.strip("-")).upper()
+        _settings[key, data] = name
+        add(name, data, f"{key} " if key.startswith("--") else f"{key}=")
+    elif isinstance(data, str):
+        for secret in credentials.found_in(data):
+            add(secret.name, secret.value, secret.lead)
+
+
+def add(name: str, value: str, lead: str = "") -> None:
+    _values[name] = value
+    in_quotes = [text.replace("'", "'\"'\"'") for text in (value, lead)]
+    opening = lead + "'" * (shlex.quote(value) != value)
+    for text, before in (value, lead), in_quotes, (in_quotes[0], opening):
+        _names[Spelling(text, before if lead else f"{name}=")] = name
+    for text in _spellings(value) if _stands_out(name, value) else ():
+        _names[Spelling(text)] = name
+
+
+def _stands_out(name: str, value: str) -> bool:
+    is_password = credentials.naming(name) is Naming.SURE or re.search("PASS|PW", name)
+    is_word = value.isalpha() and len(value) < _PIECE and not is_password
+    return len(value) >= _SHORTEST and value not in _DEFAULTS and not is_word
+
+
+def _spellings(value: str) -> Iterator[str]:
+    data = os.fsencode(value)
+    yield from (value, value.replace("'", "'\"'\"'"), repr(value)[1:-1], json.dumps(value)[1:-1])
+    yield from (quote(data, safe=""), unquote(value), base64.b64encode(data).decode().rstrip("="))
+    yield from (line.strip() for line in value.splitlines() if len(line.strip()) >= _PIECE)
+
+
+def forget() -> None:
+    for known in _names, _settings, _values:
+        known.clear()
+
+
+def hide(text: str) -> str:
+    """Without the known ones, nor anything else that looks like one."""
+    text = _SEAL.sub(HIDDEN, _replace(text, lambda *_: HIDDEN))
+    for whole in [known.text for known in list(_names) if len(known.text) > 2 * _PIECE]:
+        text = _without_start(_without_start(text, whole)[::-1], whole[::-1], HIDDEN[::-1])[::-1]
+    parts, done = [], 0
+    for secret in credentials.found_in(text):
+        parts += [text[done : secret.start], HIDDEN]
+        done = secret.start + len(secret.value)
+    return _LOGIN.sub(rf"\1\2{HIDDEN}", "".join([*parts, text[done:]]))
+
+
+def _without_start(text: str, whole: str, mask: str = HIDDEN) -> str:
+    first, *rest = text.split(whole[:_PIECE])
+    shared = (len(os.path.commonprefix([part, whole[_PIECE:]])) for part in rest)  # noqa: RUF071
+    return mask.join([first, *(part[length:] for part, length in zip(rest, shared, strict=True))])
+
+
+def _replace(text: str, mask: Callable[[str, str], str]) -> str:
+    present = [known for known in list(_names) if known.lead + known.text in text]
+    if not present or _WORD.fullmatch(text):  # a lone word may be one of our own, such as `commit`
+        return text
+    present.sort(key=lambda known: -len(known.text))
+
+    def masked(match: re.Match[str]) -> str:
+        return mask(_names[present[match.lastindex - 1]], match[0]) if match.lastindex else match[0]
+
+    return re.sub("|".join([f"<{HIDDEN} [\\w -]+>", *map(_pattern, present)]), masked, text)
+
+
+def _pattern(known: Spelling) -> str:
+    text = f"({re.escape(known.text)})"
+    if known.lead:
+        return rf"(?<={re.escape(known.lead)}){text}(?!\w)"
+    is_loose = len(known.text) < _PIECE and (known.text.isalpha() or known.text.isdigit())
+    return rf"(?<![\w.]){text}(?!\w)" if is_loose else text
+
+
+def fingerprint(value: str, like: str = "") -> str:
+    """A salted digest that is slow to guess from, with the salt of `like` if that is given."""
+    return _fingerprint(value, like.partition("-")[0] or _SALT)
+
+
+@cache
+def _fingerprint(value: str, salt: str) -> str:
+    data = value.encode("utf-8", "surrogatepass")
+    return f"{salt}-{hashlib.pbkdf2_hmac('sha256', data, salt.encode(), _ROUNDS).hex()[:16]}"
+
+
+def sealed(data: Any) -> Any:
+    """Tables, lists and texts, with a seal in the place of each known one."""
+
+    def seal(name: str, value: str) -> str:
+        return f"<{HIDDEN} {name} {fingerprint(value)}>"
+
+    def one(text: str, key: str) -> str:
+        name = _settings.get((key, text))
+        return seal(name, text) if name else _replace(text, seal)
+
+    return _mapped(data, one) if _names else data
+
+
+def unsealed(data: Any, renewed: Callable[[str], bool] = lambda name: False) -> Any:
+    """With each that is known put back. A `renewed` name's present value stands in for its old."""
+
+    def opened(seal: re.Match[str]) -> str:
+        name, mark = seal.groups()
+        known = sorted(_names, key=lambda one: _names[one] != name)
+        same = (one.text for one in known if fingerprint(one.text, mark) == mark)
+        return next(same, _values[name] if name in _values and renewed(name) else seal[0])
+
+    return _mapped(data, lambda text, _: _SEAL.sub(opened, text))
+
+
+def missing(data: object) -> list[str]:
+    """The names of those that are still sealed."""
+    return list(dict.fromkeys(name for name, _ in _SEAL.findall(json.dumps(data))))
+
+
+def _mapped(data: Any, change: Callable[[str, str], str], key: str = "") -> Any:
+    if isinstance(data, dict):
+        return {_mapped(name, change): _mapped(item, change, name) for name, item in data.items()}
+    if isinstance(data, list | tuple):
+        keys = ["", *(item if isinstance(item, str) else "" for item in data)]
+        return [_mapped(item, change, before) for before, item in zip(keys, data, strict=False)]
+    return change(data, key) if isinstance(data, str) else data
