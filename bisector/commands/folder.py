@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import bisector
-from bisector.commands import bisection, command_lines, comparison
+from bisector.commands import bisection, command_lines, comparison, live
 from bisector.commands import identity as identities
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
@@ -53,16 +53,16 @@ def rewrite(out: Path) -> Report:
     return _write(journals.read_started(out), out)
 
 
-def publish(journal: Journal) -> Report:
+def publish(journal: Journal, running: bool = False) -> Report:
     """The reports of what is known so far. Safe at any time, and from any thread."""
     with _publishing:
-        return _write(list(journal.all), journal.out)
+        return _write(list(journal.all), journal.out, running)
 
 
-def _write(events: list[Event], out: Path) -> Report:
+def _write(events: list[Event], out: Path, running: bool = False) -> Report:
     """Every report is a function of the journal, and replaces the last one in one step."""
     outline = assemble.Outline(events)
-    report = assemble.assemble(outline, command_lines.resume(out))
+    report = assemble.assemble(outline, command_lines.resume(out), running)
     write_reports(report, out)
     if text := bisect_log.render(outline):
         write_atomically(out / "bisect.log", text)
@@ -77,6 +77,8 @@ def run(plan: Plan, out: Path) -> Report:
         if not request.out:
             (out.parent / ".gitignore").write_text("*\n")
         _begin(plan, journal)
+        if request.command == "run":
+            journal.listeners.append(live.Live(journal, context.progress, publish))
         try:
             with _task(plan, journal) as task, _time_limit(context):
                 plan.carried_out((bisection if request.command == "run" else comparison).run, task)

@@ -40,8 +40,8 @@ def read_text(path: Path, limit: int = TEXT_LIMIT) -> str:
     return re.sub(r"\r\n?", "\n", decode(data))
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path, _TOML_LIMIT)
+def read_toml(path: Path, limit: int = _TOML_LIMIT) -> dict[str, Any]:
+    text = read_text(path, limit)
     try:
         # The parser's time grows with the square of a dotted key's length.
         table = None if _LONG_KEY.search(text) else tomllib.loads(text)
