@@ -15,7 +15,7 @@ from bisector.core import machine
 from bisector.core.cache import Cache
 from bisector.core.context import Context
 from bisector.core.errors import GpuUnfit, StartOver, UserError
-from bisector.core.gpus import Gpu, find_gpus
+from bisector.core.gpus import Gpu, find_gpus, named
 from bisector.core.inputs import NamedFiles
 from bisector.core.journal import Journal
 from bisector.core.progress import Progress
@@ -50,8 +50,10 @@ class Plan:
 
     @property
     def device(self) -> str:
+        if self.context.offered:
+            return "CPU, or the GPU if the workload uses one"
         gpu = self.context.gpu
-        return f"gpu:{gpu.index}, {gpu.model}" if gpu else f"CPU. {self.why_cpu}".strip(". ")
+        return named([gpu]) if gpu else f"CPU. {self.why_cpu}".strip(". ")
 
     @cached_property
     def named_files(self) -> NamedFiles:
@@ -107,11 +109,12 @@ def make(request: Request, cache: Cache, progress: Progress) -> Plan:
             raise UserError(f"{name!r} is not a revision: one can't begin with a dash.")
     origin = _origin(request, cache, progress)
     tuning = machine.tuning(Mxnet.variables)  # which a project built on MXNet heeds too
+    gpus = [] if request.device == "cpu" else find_gpus()
     context = Context(
         request,
         cache,
         progress,
-        _gpu(request.device),
+        _gpu(request.device, gpus),
         tuning,
         workload.needs_compiler,
         workload.requirements,
@@ -124,9 +127,11 @@ def make(request: Request, cache: Cache, progress: Progress) -> Plan:
             raise
         context.request, context.gpu, notes = request, None, []
         plan = replace(_choose(context, workload, origin, notes), why_cpu=unfit.cause)
-    if request.device == "auto" and not plan.why_cpu:
+    if request.device == "auto" and not gpus:
         plan = replace(plan, why_cpu="No NVIDIA GPU was found.")
-    if request.metric == "gpu_memory" and not context.gpu:
+    elif request.device == "auto" and not plan.project.wants_gpu:
+        plan = _offering(gpus, plan)
+    if request.metric == "gpu_memory" and not (context.gpu or context.offered):
         raise UserError(f"--metric gpu_memory needs a GPU, and the device is the {plan.device}.")
     has_ends = not (request.revs or request.base or request.good_env) and len(plan.revs) == 2
     return replace(plan, revs=_ends(plan)) if has_ends else plan
@@ -160,8 +165,24 @@ def _origin(request: Request, cache: Cache, progress: Progress) -> Origin:
     return Origin(request.repo or Mxnet.url, cache, progress)
 
 
-def _gpu(device: str) -> Gpu | None:
-    gpus = [] if device == "cpu" else find_gpus()
+def _offering(gpus: list[Gpu], plan: Plan) -> Plan:
+    """Only its runs can show whether a project uses a GPU, so they get all that the user has."""
+    try:
+        if image := plan.source.choice.base_image:
+            from bisector.runners import containers, engine, images
+
+            with containers.engine_faults():
+                client = containers.connect()
+                at_hand = image if images.has(client, image) else None
+                engine.Engine(client).check_attaches(gpus[0].uuid, at_hand)
+    except GpuUnfit as unfit:
+        hint = "If the workload needs it, add --device gpu."
+        return replace(plan, why_cpu=unfit.cause, notes=[*plan.notes, f"{unfit.cause} {hint}"])
+    plan.context.offered = gpus
+    return plan
+
+
+def _gpu(device: str, gpus: list[Gpu]) -> Gpu | None:
     index = device.partition(":")[2]
     chosen = next((gpu for gpu in gpus if index in ("", str(gpu.index))), None)
     if chosen is None and device.startswith("gpu"):
@@ -179,8 +200,8 @@ def _choose(context: Context, workload: Workload, origin: Origin, notes: list[st
     if request.builds == "wheels" and replace(request, builds="auto").builds_its_own:
         raise UserError("--builds wheels builds nothing, so it takes no build or patches.")
     project = _project(context, origin)
-    if context.gpu and request.device == "auto" and not project.wants_gpu:
-        raise GpuUnfit("Another project gets a GPU with --device gpu.")
+    if request.device == "auto" and not project.wants_gpu:
+        context.gpu = None
     if isinstance(project, EnvironmentsProject):
         names = [Path(str(file)).name for file in (request.good_env, request.bad_env)]
         names = names if names[0] != names[1] else ["the good environment", "the bad environment"]

@@ -1,7 +1,7 @@
 """The GPUs as NVML sees them from the host. Any query may be refused, and then gives None."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,10 @@ class Gpu:
     model: str
     driver: str
     capability: str | None  # such as "8.6"
+
+
+def named(gpus: Sequence[Gpu]) -> str:
+    return "; ".join(f"gpu:{gpu.index}, {gpu.model}" for gpu in gpus)
 
 
 def find_gpus() -> list[Gpu]:
@@ -95,3 +99,4 @@ class GpuRun:
     other_processes: list[int] = field(default_factory=list)  # that began or grew meanwhile
     thermal_slowdown: bool = False  # that began meanwhile
     used: bool | None = None  # None where NVML won't tell
+    least_free: int | None = None  # bytes

@@ -2,20 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import psutil
 
 from bisector.candidates.source import Candidate
 from bisector.core import locks
 from bisector.core.context import Context
 from bisector.core.errors import MachineFault, UserError
-from bisector.core.events import FirstReading, Retried, Run
+from bisector.core.events import FirstReading, Retried, Run, SetUp
+from bisector.core.gpus import named
 from bisector.core.journal import Journal
 from bisector.core.output import first_error
 from bisector.core.records import KILLED
@@ -38,12 +38,12 @@ class Seen(NamedTuple):
 
     done: Finished
     memory: MemoryWatch
-    gpu: Watch | None
+    gpu: Watch
 
     @property
     def peaks(self) -> dict[str, float]:
         """In MiB."""
-        on_gpu = (self.gpu.seen.peak_memory or 0) / 2**20 if self.gpu else 0
+        on_gpu = (gpu.peak_memory or 0) / 2**20 if (gpu := self.gpu.seen) else 0
         peaks = zip(MEMORY, (self.memory.peak, on_gpu), strict=True)
         return {name: peak for name, peak in peaks if peak}
 
@@ -58,32 +58,30 @@ class Attempts:
     project: str  # its name
 
     @contextmanager
-    def alone(self) -> Iterator[Watch | None]:
-        """With the machine to ourselves, watching the GPU."""
+    def alone(self) -> Iterator[Watch]:
+        """With the machine to ourselves, watching the GPUs."""
         context, waiting = self.context, "Waiting for another build or search on this machine"
         context.check_time()
+        gpus = [context.gpu] if context.gpu else context.offered
         with (
             locks.machine(measuring=True, waiting=lambda: context.progress.doing(waiting)),
-            Watch(context.gpu, self._is_ours) if context.gpu else nullcontext() as watch,
+            Watch(gpus, bool(context.gpu), context.request.metric == "gpu_memory") as watch,
         ):
             yield watch
+
+    @property
+    def uses_gpu(self) -> bool:
+        """As far as is known by now."""
+        return bool(self.context.gpu) or any(run.gpu for run in self.journal.of(Run))
 
     def execute(self, runner: Runner, job: Job) -> Seen:
         closely = self.context.request.metric == "peak_memory"
         with self.alone() as gpu, MemoryWatch(family := Family(), closely) as memory:
+            gpu.families.append(family)
             done = runner.run(family.marked(job))
         if done.timed_out:
             self.context.check_time()
         return Seen(done, memory, gpu)
-
-    def _is_ours(self, pid: int) -> bool | None:
-        ours = str(self.journal.work / "data")
-        try:
-            return psutil.Process(pid).environ().get("MXBISECT_DATA") == ours
-        except psutil.AccessDenied:
-            return False
-        except psutil.Error:
-            return None
 
     def attempt(self, runner: Runner, job: Job, candidate: Candidate, package: Path | None) -> Run:
         """One run, repeated while it crashes or the GPU spoils it."""
@@ -99,7 +97,7 @@ class Attempts:
             probe.unlink(missing_ok=True)
             seen = self.execute(runner, job)
             done = seen.done
-            if seen.gpu and self.is_spoiled(candidate, seen.gpu, spoiled + 1):
+            if self.is_spoiled(candidate, seen.gpu, spoiled + 1):
                 spoiled += 1
                 continue
             if done.timed_out:
@@ -129,19 +127,32 @@ class Attempts:
         return bool(self.journal.reading()) and self.journal.metric.unit == SIZE.name
 
     def measured(self, candidate: Candidate, seen: Seen, reading: Reading) -> Run:
-        done, gpu = seen.done, seen.gpu.seen if seen.gpu else None
+        done, gpu = seen.done, seen.gpu.seen
         if done.status:
             self.journal.note("Some runs crashed after printing their figure; the figure was used.")
-        if gpu and gpu.used is False and candidate.kind != "command":
-            raise UserError(
-                f"The workload did not use the GPU ({gpu.model}). Make it do so, check that "
-                "the container engine attaches GPUs, or use --device cpu."
-            )
+        self._record_gpu(candidate, seen.gpu)
         value = reading.figures[next(iter(reading.metrics))]
         run = Run(candidate.rev, candidate.kind, "measured", value, reading.figures, done.seconds)
         run.log, run.gpu = self.journal.log(candidate.log_name, "run", done.output), gpu
         run.quantum, run.memory = reading.quantum, seen.memory.curve
         return run
+
+    def _record_gpu(self, candidate: Candidate, watch: Watch) -> None:
+        if (gpu := watch.seen) and gpu.used is not False:
+            if not self.context.gpu:
+                facts = {"GPU": gpu.model, "driver": gpu.driver, "device": named(watch.gpus)}
+                self.journal.add_once(SetUp(machine=facts))
+        elif candidate.kind == "command":
+            return
+        elif any(
+            run.gpu and run.gpu.used and run.kind != "command" for run in self.journal.of(Run)
+        ):
+            self.journal.note(f"{candidate.name} did not use the GPU, though others do.")
+        elif gpu:
+            raise UserError(
+                f"The workload did not use the GPU ({gpu.model}). Make it do so, check that "
+                "the container engine attaches GPUs, or use --device cpu."
+            )
 
     def reading(self, seen: Seen) -> Reading | None:
         """Read as the judged runs are, with no second try."""

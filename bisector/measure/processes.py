@@ -15,12 +15,13 @@ from bisector.candidates.source import Broken, Candidate, Install, Source
 from bisector.core import locks
 from bisector.core.context import Context
 from bisector.core.errors import UserError
-from bisector.core.events import Checked, Run, Unpatched
+from bisector.core.events import Run, Unpatched
 from bisector.core.inputs import NamedFiles
 from bisector.core.journal import Journal
 from bisector.core.output import first_error
-from bisector.measure import borrowing, prepare, queueing
+from bisector.measure import borrowing, prepare
 from bisector.measure.attempts import Attempts, Seen
+from bisector.measure.clocks import Clocks
 from bisector.measure.measurer import Arm, Probed, Trace, Variant
 from bisector.measure.pairs import Pairs
 from bisector.measure.turns import Side, Unpaired
@@ -46,11 +47,12 @@ class ProcessMeasurer:
         named: NamedFiles,
     ) -> None:
         self._context, self._journal, self._workload = context, journal, workload
-        self._project, self._named = project, named
+        self._named = named
         self._attempts = Attempts(context, journal, workload, project.name)
         self._installs: dict[tuple[Source, Candidate], Install | Broken] = {}
         self._scratch = journal.work / "scratch"
         self._pairs = Pairs(self._attempts, self._scratch)
+        self._clocks = Clocks(self._attempts, self._scratch / "clocks")
         for name in ("data", "home", "scratch"):
             (journal.work / name).mkdir(parents=True, exist_ok=True)
 
@@ -66,9 +68,10 @@ class ProcessMeasurer:
             return msgspec.structs.replace(skipped, error=install.error, log=log)
         with source.placed(install), self._named.watched() if is_first else nullcontext():
             job = self._workload_job(source.runner, install, variant)
-            run = self._attempts.attempt(source.runner, job, candidate, install.package)
-            if is_first and install.package and run.value:
-                self._check_clock(source.runner, job, run)
+            listening = self._clocks.listening(job)
+            run = self._attempts.attempt(source.runner, listening, candidate, install.package)
+            if run.value:
+                self._clocks.check(source.runner, job, run)
         if run.status == "skipped" and source.adapt(candidate, self._journal.text(run.log)):
             del self._installs[source, candidate]
             return self.measure(source, candidate, variant)
@@ -91,13 +94,9 @@ class ProcessMeasurer:
             with source.placed(install):
                 job = self._workload_job(source.runner, install, variant)
             sides.append(Side(job, partial(source.placed, install)))
-        candidates = [arm.candidate for arm in arms]
-        self._context.progress.doing(
-            f"Running {candidates[0].name} and {candidates[1].name} in turns"
-        )
-        return self._pairs.measure(
-            source, candidates, sides, lambda at: self.trace(source, *arms[at]).value
-        )
+        names = " and ".join(arm.candidate.name for arm in arms)
+        self._context.progress.doing(f"Running {names} in turns")
+        return self._pairs.measure(source, arms, sides)
 
     def forget(self, source: Source, candidate: Candidate) -> None:
         source.forget(candidate)
@@ -164,35 +163,6 @@ class ProcessMeasurer:
                 borrowed |= borrowing.imported(record, install.tree)
         return Trace(self._attempts.figure(seen), borrowed)
 
-    def _check_clock(self, runner: Runner, job: Job, run: Run) -> None:
-        """On the first two candidates, run again with clocks that wait for the queued work."""
-        checked = [c.name for c in self._journal.of(Checked) if c.name.startswith("clock ")]
-        first = self._journal.reading()
-        is_own_figure = first and first.form not in ("wall", "watched") and not self._workload.steps
-        if (
-            not (self._project.wait and is_own_figure)
-            or checked[1:]
-            or f"clock {run.rev}" in checked
-        ):
-            return
-        record = self._scratch / "clocks"
-        waiting = replace(job, env={**job.env, "MXBISECT_CLOCKS": str(record)})
-        plain, higher = run.value, self._journal.metric.higher_is_better
-        for is_second in (False, True):  # twice, so that no stall stops a sound script
-            record.write_text("")
-            waited = self._attempts.figure(self._attempts.execute(runner, waiting))
-            where = queueing.unwaited(record.read_text())
-            if where and is_second:
-                plain = self._attempts.figure(self._attempts.execute(runner, job))
-            if not (where and plain and waited and queueing.is_understated(plain, waited, higher)):
-                self._journal.add(Checked(f"clock {run.rev}"))
-                return
-        raise UserError(
-            f"The workload stops its clock while {self._project.name} still has its work queued, "
-            f"so the figure doesn't measure that work: it is {plain:.4g}, and {waited:.4g} with a "
-            f"wait. Add `{self._project.wait}` before the clock is read, at {where}."
-        )
-
     def measure_outside(self, command: Candidate) -> Run:
         request, stop = self._context.request, self._context.out_of_time
         job = Job(["sh", "-c", command.rev], Path(request.cwd), request.env, cancel=stop)
@@ -258,10 +228,13 @@ class ProcessMeasurer:
             )
             more = {name: [*job.prepend.get(name, ()), *twins[name]] for name in twins}
             job = replace(job, prepend={**job.prepend, **more})
-        if context.gpu:  # compiling PTX takes minutes, so its result outlives the container
+        # A local run sees the user's own GPUs as it is.
+        offered = context.offered if runner.name == "docker" else []
+        gpus = ",".join(gpu.uuid for gpu in ([context.gpu] if context.gpu else offered))
+        if gpus:  # compiling PTX takes minutes, so its result outlives the container
             kernels = context.cache.root / "kernels"
             kernels.mkdir(exist_ok=True)
             env |= {"CUDA_CACHE_PATH": str(kernels), "CUDA_CACHE_MAXSIZE": str(4 << 30)}
             writes.append(kernels)
-        gpu, stop = context.gpu.uuid if context.gpu else None, context.out_of_time
+        gpu, stop = gpus or None, context.out_of_time
         return replace(job, env={**env, **job.env}, writes=writes, gpu=gpu, cancel=stop)

@@ -1,4 +1,4 @@
-"""When two processes have taken turns enough. No I/O."""
+"""When two processes have taken turns enough, or one has been waited for enough. No I/O."""
 
 import math
 import statistics
@@ -12,6 +12,8 @@ _PLAIN = 4  # standard errors: a difference so clear that its exact size doesn't
 _OF_LEAST = 1 / 4  # of the least change: an error that can't matter
 _OF_SCATTER = 1 / 2  # of the scatter between pairs: an error that adds only an eighth to that
 _FEWEST_REPEATS = 3
+_GRACE = 2.0  # seconds
+_BUSY_COUNTS = 3  # times as much as idle: one that polls for a lock is still idle
 
 
 def enough(min_change: float, series: Iterable[Sequence[float]]) -> float:
@@ -56,3 +58,27 @@ class Tally:
         error = math.dist(ratios, [mean] * len(ratios)) / (len(ratios) - 1)
         outlived = max(1.0, 2 * spent / self.starting)
         return error < max(self.enough * math.sqrt(outlived), abs(mean) / _PLAIN)
+
+
+@dataclass
+class Patience:
+    """Has no end until `limit` is called, and until then learns how long the workload idles."""
+
+    most: float = math.inf  # seconds of one wait, which ends that for a side that spins
+    _most_idle: float = math.inf
+    _idlest: float = 0.0
+    _waited: float = 0.0
+    _idle: float = 0.0
+
+    def limit(self, longest_run: float) -> None:
+        self.most, self._most_idle = _GRACE + 3 * longest_run, _GRACE + 2 * self._idlest
+
+    def begin(self) -> None:
+        self._waited = self._idle = 0.0
+
+    def runs_out(self, seconds: float, is_idle: bool) -> bool:
+        """After this much more of the present wait."""
+        self._waited += seconds
+        self._idle = max(0.0, self._idle + (seconds if is_idle else -_BUSY_COUNTS * seconds))
+        self._idlest = max(self._idlest, self._idle)
+        return self._waited > self.most or self._idle > self._most_idle

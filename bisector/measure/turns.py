@@ -13,22 +13,26 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from bisector.measure.tally import Tally
+from bisector.measure.sharing import Contacts
+from bisector.measure.tally import Patience, Tally
 from bisector.runners.base import Finished, Job, Runner
-from bisector.runners.family import Family, status
+from bisector.runners.family import Family
 from bisector.runners.pausing import Guard, Pauser
 from bisector.watch.memory import MemoryWatch
 
 _SLICE = 0.01  # seconds
 _CUT = 0.015  # seconds of a step at a time: more than a turn of short steps takes
-_GATE = 'echo > "$0/up"; read -r _ < "$0/down"; exec "$@"'
-_LOOK_EVERY = 25  # turns, at memory
+_GATE = 'echo > "$0/up"; read -r _ < "$0/down"; "$@"; status=$?; echo > "$0/up"; exit $status'
+_LOOKING = 0.05  # of a side's time, that may go to looking at its memory between its turns
+_STALLED = "it made no progress, as when it waits for the other's lock or port"
+_POLL = 0.05  # seconds between looks at a side that hasn't answered
+_UNWATCHED = 0.5  # seconds before those begin, so that they disturb no ordinary turn
 
 
 class Unpaired(Exception):
@@ -47,15 +51,25 @@ class Side:
     placed: Callable[[], AbstractContextManager[object]]
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What a pair is played under."""
+
+    scratch: Path
+    longest: float = math.inf  # seconds, of the runs so far
+    follow: Callable[[Family], object] = lambda family: None  # told of each side's processes
+
+
 class Player:
     """One side under way. `seconds` is the time that it has had the machine for."""
 
     def __init__(self, index: int, side: Side, folder: Path, guard: Guard) -> None:
         self.index, self.side, self.folder = index, side, folder
         self.seconds, self.turns, self.waits = 0.0, 0, 0
-        self.family = Family()
+        self.family, self.contacts, self.patience = Family(), Contacts(), Patience()
         self.pauser, self.memory = Pauser(self.family, guard), MemoryWatch(self.family, False)
         self.ending: Future[Finished] = Future()
+        self._next_look = 0.0
         folder.mkdir()
         for name in ("up", "down"):
             os.mkfifo(folder / name)
@@ -81,31 +95,53 @@ class Player:
             yield
             self._stopped_at = self.pauser.stop()
             self.seconds += self._stopped_at - began
-        if self.turns % _LOOK_EVERY == 0:
-            self.memory.look()
+            self._look()
         self.turns += 1
 
-    def watch_end(self) -> int:
-        """A descriptor that can be read once its innermost process has ended."""
-        members = self.family.members()
-        parents = {int(parent) for pid in members for parent in status(pid)[1:2]}
-        for pid in sorted(set(members) - parents):
-            with suppress(ProcessLookupError):
-                return os.pidfd_open(pid)
-        raise Unpaired(self.index, "it was ended before it began")
+    def _look(self) -> None:
+        """While both sides stand still, so that it costs neither any time."""
+        if self.seconds >= self._next_look:
+            began = time.thread_time()
+            self.memory.look()
+            self._next_look = self.seconds + (time.thread_time() - began) / _LOOKING
+        if self.turns.bit_count() <= 1:  # ever more seldom
+            self.contacts.look(self.family.members())
+
+    def start_clock(self) -> None:
+        self.seconds = self._next_look = 0.0
 
     def say(self, word: bytes) -> None:
         os.write(self._down, word)
 
+    def has_spoken(self, within: float) -> bool:
+        return bool(select.select([self._up], [], [], within)[0])
+
     def hear(self, within: float = math.inf) -> bytes:
         """Nothing if it computes for longer than that. A wait would go on while it is stopped, so
         it is sat out."""
-        while not select.select([self._up], [], [], min(within, 0.05))[0]:
+        for _ in self._polls(self.has_spoken, min(within, _POLL)):
             if self.ending.done():
                 raise Unpaired(self.index, f"exit status {self.ending.result().status}")
             if within < math.inf and not self.pauser.is_waiting():
                 return b""
         return os.read(self._up, 100)
+
+    def finish(self) -> None:
+        for _ in self._polls(lambda seconds: bool(wait([self.ending], seconds).done), _POLL):
+            pass
+        self.ending.result()
+
+    def _polls(self, has_happened: Callable[[float], bool], every: float) -> Iterator[None]:
+        """Yields until it has. Raises Unpaired if it seems to wait for the stopped side."""
+        self.patience.begin()
+        began = last = time.monotonic()
+        while not has_happened(every):
+            yield
+            now = time.monotonic()
+            counts = now > began + _UNWATCHED and self.family.members()  # not an engine's time
+            if counts and self.patience.runs_out(now - last, self.pauser.is_waiting()):
+                raise Unpaired(self.index, _STALLED)
+            last = now
 
 
 def _uneven(seconds: float) -> float:
@@ -120,17 +156,21 @@ def _pass_on(stop: threading.Event | None, cancel: threading.Event, _: object) -
 
 @contextmanager
 def _players(
-    runner: Runner, sides: Sequence[Side], scratch: Path, gate: Callable[[Job, Path], Job]
+    runner: Runner, sides: Sequence[Side], terms: Terms, gate: Callable[[Job, Path], Job]
 ) -> Iterator[list[tuple[Player, bytes]]]:
     """Each is started alone, and stopped once it has said that it is ready."""
-    cancel, started = threading.Event(), []
+    cancel, started = threading.Event(), list[tuple[Player, bytes]]()
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=terms.scratch)))
         guard, pool = stack.enter_context(Guard()), stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(cancel.set)
         for index in random.sample(range(2), 2):
             player = Player(index, sides[index], folder / str(index), guard)
             stack.callback(player.close)
+            terms.follow(player.family)
+            if started:  # the first has nobody to wait for
+                player.patience = started[0][0].patience
+                player.patience.limit(terms.longest)
             job = player.side.job
             job = replace(
                 gate(job, player.folder),
@@ -147,7 +187,7 @@ def _players(
 
 
 def by_steps(
-    runner: Runner, sides: Sequence[Side], scratch: Path, enough: float, may_cut: bool
+    runner: Runner, sides: Sequence[Side], terms: Terms, enough: float, may_cut: bool
 ) -> list[Player]:
     """For jobs that speak as workloads/site/_mxbisect_turns.py does. See Tally for `enough`.
 
@@ -158,7 +198,7 @@ def by_steps(
     def told(job: Job, folder: Path) -> Job:
         return replace(job, env={**job.env, "MXBISECT_TURNS": str(folder)})
 
-    with _players(runner, sides, scratch, told) as started:
+    with _players(runner, sides, terms, told) as started:
         players = [player for player, _ in started]
         seconds, fewest, core = started[0][1].split()
         tally = Tally(float(seconds), int(fewest), enough, sum(one.seconds for one in players))
@@ -179,31 +219,31 @@ def by_steps(
             player.memory.look()
             with player.turn():
                 player.say(b"q")
-                player.ending.result()
+                player.finish()
         return players
 
 
-def by_slices(runner: Runner, sides: Sequence[Side], scratch: Path) -> list[Player]:
+def by_slices(runner: Runner, sides: Sequence[Side], terms: Terms) -> list[Player]:
     """For any commands. Each one's `seconds` is then what it would have taken alone."""
 
     def gated(job: Job, folder: Path) -> Job:
         return replace(job, argv=["sh", "-c", _GATE, str(folder), *job.argv])
 
-    with _players(runner, sides, scratch, gated) as started, ExitStack() as stack:
-        players, ends = [player for player, _ in started], {}
-        for player in players:
-            ends[player] = player.watch_end()
-            stack.callback(os.close, ends[player])
-            player.seconds = 0.0
+    with _players(runner, sides, terms, gated) as started:
+        players = [player for player, _ in started]
+        for player in (going := list(players)):
+            player.start_clock()
             player.say(b"\n")
-        while ends:
+        while going:
             length = _uneven(_SLICE)
-            for player in random.sample(list(ends), len(ends)):
+            for player in random.sample(going, len(going)):
                 with player.turn():
-                    is_over = select.select([ends[player]], [], [], length)[0]
+                    is_over = player.has_spoken(length) or player.ending.done()
                     player.waits += not is_over and player.pauser.is_waiting()
                 if is_over:
-                    del ends[player]
-                    player.pauser.resume()  # whatever waits for it, such as a container's shell
+                    going.remove(player)
+                    player.pauser.resume()  # its shells
                     player.ending.result()
+                elif player.seconds > player.patience.most:
+                    raise Unpaired(player.index, _STALLED)
         return players

@@ -36,7 +36,7 @@ class Project(ABC):
 
     name: str
     base_image: str  # unless the user names one
-    wants_gpu = False  # whether `--device auto` gives it one
+    wants_gpu = False  # `--device auto` builds for one; other projects' runs use what they like
     submodule_homes: ClassVar[dict[str, list[str]]] = {}
     terms = ProfileTerms()
     wait = ""  # the statement that waits for its queued work, if its calls return early

@@ -23,7 +23,7 @@ class Job:
     reads: Sequence[Path] = ()
     writes: Sequence[Path] = ()
     network: bool = False
-    gpu: str | None = None  # a UUID
+    gpu: str | None = None  # a UUID, or several with commas between
     timeout: float | None = None
     cancel: threading.Event | None = None
     inherits: tuple[str, ...] = ("",)  # how the names of the host's variables that it gets begin

@@ -1,6 +1,7 @@
 """The processes of one job as the host sees them, under either runner."""
 
 import os
+import threading
 import uuid
 from contextlib import suppress
 from dataclasses import replace
@@ -26,13 +27,17 @@ class Family:
         self._name = uuid.uuid4().hex
         self._strangers = set(filter(str.isdecimal, os.listdir("/proc")))  # noqa: PTH208
         self._members: set[str] = set()
-        self._has_begun = False
+        self._has_begun, self._looking = False, threading.Lock()
 
     def marked(self, job: Job) -> Job:
         return replace(job, env={**job.env, _MARK: f"{job.env.get(_MARK, '')}{self._name}"})
 
     def members(self) -> list[int]:
         """Only new processes are looked into, so this may be asked every few milliseconds."""
+        with self._looking:
+            return self._look()
+
+    def _look(self) -> list[int]:
         present = set(filter(str.isdecimal, os.listdir("/proc")))  # noqa: PTH208
         self._members &= present
         self._strangers &= present

@@ -15,7 +15,7 @@ from support.repos import project, searching
 
 from bisector.core import assets
 from bisector.measure.tally import Tally, enough
-from bisector.measure.turns import Side, by_steps
+from bisector.measure.turns import Side, Terms, by_steps
 from bisector.runners.base import Job
 from bisector.runners.local import LocalRunner
 
@@ -165,7 +165,7 @@ def stepped(folder, step, may_cut, count=3):
     """What both sides saw of each step, in the order in which those began."""
     argv = [sys.executable, "-c", STEPPER.format(step=step, count=count)]
     side = Side(Job(argv, folder, {"PYTHONPATH": str(assets.WORKLOADS / "site")}), nullcontext)
-    players = by_steps(LocalRunner(), [side, side], folder, 0.0, may_cut)
+    players = by_steps(LocalRunner(), [side, side], Terms(folder), 0.0, may_cut)
     seen = [one for player in players for one in json.loads(player.done.output)]
     return sorted(seen, key=lambda one: one["began"])
 
@@ -203,7 +203,9 @@ def test_quick_steps_are_counted_singly_however_each_side_batches_them(tmp_path,
     monkeypatch.setattr(Tally, "add", lambda *told: (counts.append(told[-1]), add(*told)))
     (tmp_path / "quick.py").write_text("def step(): pass")
     argv = [sys.executable, str(assets.WORKLOADS / "site/_mxbisect_step.py"), "quick.py"]
-    by_steps(LocalRunner(), [Side(Job(argv, tmp_path), nullcontext)] * 2, tmp_path, 1.0, False)
+    by_steps(
+        LocalRunner(), [Side(Job(argv, tmp_path), nullcontext)] * 2, Terms(tmp_path), 1.0, False
+    )
     assert sum(counts) > 1000 * len(counts) > 0
 
 

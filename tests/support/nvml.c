@@ -61,7 +61,11 @@ int nvmlDeviceGetCudaComputeCapability(void *gpu, int *major, int *minor) {
 int nvmlDeviceGetClockInfo(void *gpu, int clock, unsigned *mhz) ANSWER(*mhz = 1000 + clock)
 int nvmlDeviceGetTemperature(void *gpu, int sensor, unsigned *degrees) ANSWER(*degrees = 61)
 int nvmlDeviceGetUtilizationRates(void *gpu, unsigned *rates) ANSWER(rates[0] = living("user") ? 97 : 0)
-int nvmlDeviceGetMemoryInfo(void *gpu, unsigned long long *bytes) ANSWER(bytes[2] = living("user") ? 900 + (state("held", 0) << 20) : 100)
+int nvmlDeviceGetMemoryInfo(void *gpu, unsigned long long *bytes) ANSWER(
+  bytes[0] = state("total", 16384) << 20;
+  bytes[2] = living("user") ? 900 + (state("held", 0) << 20) : 100;
+  bytes[2] += living("other") ? state("mebibytes", 1) << 20 : 0;
+  bytes[1] = bytes[0] - bytes[2])
 /* Only the older name, as on drivers before 535. */
 int nvmlDeviceGetCurrentClocksThrottleReasons(void *gpu, unsigned long long *why) ANSWER(*why = living("hot") ? 0x40 : 1)
 

@@ -31,6 +31,7 @@ def test_each_run_records_the_gpu(cli, tmp_path, nvml):
         "other_processes": [],
         "thermal_slowdown": False,
         "used": True,
+        "least_free": (16 << 30) - 900,
     }
     assert f"GPU-1234 {cli.cache}/kernels" in (cli.out / run["log"]).read_text()
     assert result.report["machine"]["GPU"] == "Stand-in"

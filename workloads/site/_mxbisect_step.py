@@ -6,6 +6,7 @@ import sys
 import types
 
 import _mxbisect_turns
+from _mxbisect_queues import Queues
 from _mxbisect_turns import clock
 
 MYPY = False
@@ -34,22 +35,31 @@ def main():
     with open(sys.argv[0], "rb") as file:
         eval(compile(file.read(), sys.argv[0], "exec"), module.__dict__)
     init, step = clock() - began, module.step
-    wait = getattr(getattr(sys.modules.get("mxnet"), "nd", None), "waitall", None)
+    queues = Queues()
+
+    def drained():
+        # type: () -> float
+        """The seconds that queued work goes on for, in whatever has been loaded by now."""
+        queues.look()
+        began = clock()
+        queues.wait()
+        return clock() - began
 
     def timed(count):
         # type: (int) -> float
         began = clock()
         for _ in range(count):
             step()
-        if wait:
-            wait()
+        queues.wait()
         return clock() - began
 
+    init += drained()
     phase("first_batch")
-    first, batch = timed(1), 1
+    first, batch = timed(1) + drained(), 1
     phase("warm_up")
     while first < SECONDS and timed(batch) < BATCH:
         batch *= 2
+    drained()
     phase("steady")
     began = clock()
     times = [timed(batch) for _ in _mxbisect_turns.steps(SECONDS, FEWEST, batch)]

@@ -2,7 +2,9 @@
 
 MXBISECT_PROBE names a file that gets a line with the folder of each `mxnet` imported.
 MXBISECT_PROFILE names a folder that gets a profile from each process.
+MXBISECT_QUEUES names a file that is made if a package which queues its work is imported.
 MXBISECT_CLOCKS names a file for _mxbisect_clock.py.
+MXBISECT_CONTACTS names one for _mxbisect_contacts.py.
 MXBISECT_TREE turns on _mxbisect_imports.py.
 """
 
@@ -16,7 +18,27 @@ if MYPY:
 _PROBE = os.environ.get("MXBISECT_PROBE") and os.path.abspath(os.environ["MXBISECT_PROBE"])
 _PROFILE = os.environ.get("MXBISECT_PROFILE")
 _CLOCKS = os.environ.get("MXBISECT_CLOCKS")
-_clocks = _CLOCKS and __import__("_mxbisect_clock").start(_CLOCKS)  # type: Any
+_QUEUES = os.environ.get("MXBISECT_QUEUES")
+if _CLOCKS:
+    __import__("_mxbisect_clock").start(_CLOCKS)
+if os.environ.get("MXBISECT_CONTACTS"):
+    __import__("_mxbisect_contacts").start(os.environ["MXBISECT_CONTACTS"])
+
+
+def _append(path, line):
+    # type: (str, Any) -> None
+    try:
+        with open(path, "ab") as stream:
+            stream.write(line)
+    except EnvironmentError:
+        pass  # the measured program must go on; the missing line tells the tool enough
+
+
+def _is_mxnet(name):
+    # type: (str) -> bool
+    if _QUEUES and name in ("mxnet", "jax"):
+        _append(_QUEUES, b"")
+    return name == "mxnet"
 
 
 def _record(module):
@@ -24,18 +46,11 @@ def _record(module):
     if not _PROBE or module is None:
         return
     folders = list(getattr(module, "__path__", ())) or [getattr(module, "__file__", "")]
-    line = getattr(os, "fsencode", str)(os.path.abspath(folders[0]) + "\n")  # type: Any
-    try:
-        with open(_PROBE, "ab") as stream:
-            stream.write(line)
-    except EnvironmentError:
-        pass  # the measured program must go on; the missing line tells the tool enough
+    _append(_PROBE, getattr(os, "fsencode", str)(os.path.abspath(folders[0]) + "\n"))
 
 
 def _tell(event, *arguments):
     # type: (str, Any) -> None
-    if _clocks and event == "imported":
-        _clocks.mx = arguments[0]
     if _PROFILE:
         getattr(sys.modules["_mxbisect_profiler"], event)(*arguments)
 
@@ -47,7 +62,7 @@ class _Watcher(object):
 
     def find_spec(self, name, path=None, target=None):
         # type: (str, Any, Any) -> Any
-        if name != "mxnet" or self.busy:
+        if self.busy or not _is_mxnet(name):
             return None
         self.busy = True
         try:
@@ -83,7 +98,7 @@ class _Python2Watcher(object):
 
     def find_module(self, name, path=None):
         # type: (str, Any) -> Any
-        if name != "mxnet" or self.busy:
+        if self.busy or not _is_mxnet(name):
             return None
         self.busy = True
         try:
@@ -132,7 +147,7 @@ if "_mxbisect_site" not in sys.modules:
         if os.environ.get("MXBISECT_TREE") and sys.version_info[0] > 2:
             _about = [os.environ.get("MXBISECT_" + n) for n in ("TREE", "WORKING_COPY", "BORROWED")]
             sys.meta_path.insert(0, __import__("_mxbisect_imports").Redirector(*_about))
-        if _PROBE or _PROFILE or _CLOCKS:
+        if _PROBE or _PROFILE or _QUEUES:
             _watcher = _Watcher() if sys.version_info[0] > 2 else _Python2Watcher()  # type: Any
             sys.meta_path.insert(0, _watcher)
         if _PROFILE:

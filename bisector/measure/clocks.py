@@ -1,0 +1,91 @@
+"""Runs a workload that times itself once more, with clocks that wait for its queued work."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bisector.core import assets
+from bisector.core.errors import UserError
+from bisector.core.events import Checked, Run
+from bisector.measure import queueing
+from bisector.measure.attempts import Attempts
+from bisector.projects.built_in import MEMORY, WALL
+from bisector.runners.base import Job, Runner
+
+_CHECK = "clock "
+_CANDIDATES = 2  # the first ones, which are the ends of a search
+_LIBRARY = "libmxbisect_clock.so"
+_COMPILE = 'exec cc -O2 -shared -fPIC "$1" -o "$2" -ldl'
+_SLOWED, _STALLED = 30, 20.0  # times a plain run, and seconds more: the waits have deadlocked it
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """A run has queues if it uses a GPU, or if workloads/site/ has seen it import one's owner."""
+
+    attempts: Attempts
+    folder: Path
+
+    def listening(self, job: Job) -> Job:
+        self.folder.mkdir(exist_ok=True)
+        (self.folder / "queues").unlink(missing_ok=True)
+        return replace(job, env={**job.env, "MXBISECT_QUEUES": str(self.folder / "queues")})
+
+    def check(self, runner: Runner, job: Job, run: Run) -> None:
+        """`run` has just been made of `listening(job)`. Raises UserError if its figure is wrong."""
+        journal = self.attempts.journal
+        checked = [one.name for one in journal.of(Checked) if one.name.startswith(_CHECK)]
+        has_queues = run.gpu or (self.folder / "queues").exists()
+        if (
+            has_queues
+            and self._times_itself()
+            and len(checked) < _CANDIDATES
+            and _CHECK + run.rev not in checked
+        ):
+            if why := self._why_unchecked(runner, job, run):
+                journal.note(f"The workload may stop its clock with work still queued: {why}.")
+            journal.add(Checked(_CHECK + run.rev))
+
+    def _times_itself(self) -> bool:
+        judged = self.attempts.journal.metric.name
+        return judged not in (WALL.name, *MEMORY) and not self.attempts.workload.steps
+
+    def _why_unchecked(self, runner: Runner, job: Job, run: Run) -> str | None:
+        record, waiting = self.folder / "record", self._waiting(runner, job, run)
+        plain = run.figures
+        suspects = [m for m in self.attempts.journal.metrics if m.name not in (WALL.name, *MEMORY)]
+        for is_second in (False, True):  # twice, so that no stall stops a sound program
+            record.write_text("")
+            if not (waited := self._figures(runner, waiting)):
+                return "it fails when its clocks are made to wait"
+            lines = record.read_text("utf-8", "replace")
+            if not (late := queueing.unwaited(lines)):
+                is_blind = run.gpu and not lines and not (self.folder / _LIBRARY).exists()
+                return "to check that takes a C compiler, `cc`" if is_blind else None
+            if is_second:
+                plain = self._figures(runner, job)
+            if not (suspects := late.understated(suspects, plain, waited)):
+                return None
+        assert late
+        name = suspects[0].name
+        raise UserError(
+            f"The workload stops its clock while {late.owner} still has its work queued, so the "
+            f"figure doesn't measure that work: {name} is {plain[name]:.4g}, and "
+            f"{waited[name]:.4g} with a wait. Add `{late.statement}` before the clock is read, "
+            f"{late.where}."
+        )
+
+    def _figures(self, runner: Runner, job: Job) -> dict[str, float]:
+        reading = self.attempts.reading(self.attempts.execute(runner, job))
+        return dict(reading.figures) if reading else {}
+
+    def _waiting(self, runner: Runner, job: Job, run: Run) -> Job:
+        library = self.folder / _LIBRARY
+        if run.gpu and not library.exists():
+            source = assets.WORKLOADS / "site" / "_mxbisect_clock.c"
+            runner.run(replace(job, argv=["sh", "-c", _COMPILE, "sh", str(source), str(library)]))
+        paths = dict(job.prepend)
+        if library.exists():  # by its bare name, since LD_PRELOAD takes no path with a space
+            paths["LD_LIBRARY_PATH"] = [*paths.get("LD_LIBRARY_PATH", ()), self.folder]
+            paths["LD_PRELOAD"] = [*paths.get("LD_PRELOAD", ()), Path(_LIBRARY)]
+        env = {**job.env, "MXBISECT_CLOCKS": str(self.folder / "record")}
+        return replace(job, env=env, prepend=paths, timeout=_SLOWED * run.seconds + _STALLED)
