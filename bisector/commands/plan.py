@@ -131,7 +131,7 @@ def make(request: Request, cache: Cache, progress: Progress) -> Plan:
         plan = replace(plan, why_cpu="No NVIDIA GPU was found.")
     elif request.device == "auto" and not plan.project.wants_gpu:
         plan = _offering(gpus, plan)
-    if request.metric == "gpu_memory" and not (context.gpu or context.offered):
+    if "gpu_memory" in request.metrics and not (context.gpu or context.offered):
         raise UserError(f"--metric gpu_memory needs a GPU, and the device is the {plan.device}.")
     has_ends = not (request.revs or request.base or request.good_env) and len(plan.revs) == 2
     return replace(plan, revs=_ends(plan)) if has_ends else plan

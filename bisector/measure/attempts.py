@@ -65,7 +65,7 @@ class Attempts:
         gpus = [context.gpu] if context.gpu else context.offered
         with (
             locks.machine(measuring=True, waiting=lambda: context.progress.doing(waiting)),
-            Watch(gpus, bool(context.gpu), context.request.metric == "gpu_memory") as watch,
+            Watch(gpus, bool(context.gpu), "gpu_memory" in context.request.metrics) as watch,
         ):
             yield watch
 
@@ -75,7 +75,7 @@ class Attempts:
         return bool(self.context.gpu) or any(run.gpu for run in self.journal.of(Run))
 
     def execute(self, runner: Runner, job: Job) -> Seen:
-        closely = self.context.request.metric == "peak_memory"
+        closely = "peak_memory" in self.context.request.metrics
         with self.alone() as gpu, MemoryWatch(family := Family(), closely) as memory:
             gpu.families.append(family)
             done = runner.run(family.marked(job))
@@ -134,7 +134,7 @@ class Attempts:
         value = reading.figures[next(iter(reading.metrics))]
         run = Run(candidate.rev, candidate.kind, "measured", value, reading.figures, done.seconds)
         run.log, run.gpu = self.journal.log(candidate.log_name, "run", done.output), gpu
-        run.quantum, run.memory = reading.quantum, seen.memory.curve
+        run.quantum, run.memory, run.work = reading.quantum, seen.memory.curve, reading.work
         return run
 
     def _record_gpu(self, candidate: Candidate, watch: Watch) -> None:

@@ -19,7 +19,7 @@ from bisector.core.events import Run, Unpatched
 from bisector.core.inputs import NamedFiles
 from bisector.core.journal import Journal
 from bisector.core.output import first_error
-from bisector.measure import borrowing, prepare
+from bisector.measure import agreement, borrowing, prepare
 from bisector.measure.attempts import Attempts, Seen
 from bisector.measure.clocks import Clocks
 from bisector.measure.measurer import Arm, Probed, Trace, Variant
@@ -196,6 +196,10 @@ class ProcessMeasurer:
                 done = runner.run(self._job(runner, argv, install, Variant()))
             if not done.ok:
                 return Broken("the program did not compile", first_error(done.output), done.output)
+        built_in, params = self._workload.built_in, self._context.request.param
+        if self._context.gpu and built_in and built_in.checks_the_gpu(params):
+            job = self._workload_job(runner, install, Variant())
+            return agreement.with_the_cpu(self._journal, runner, job) or install
         return install
 
     def _timeout(self) -> float:

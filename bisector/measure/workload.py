@@ -74,11 +74,12 @@ class BuiltInWorkload(Workload):
         if request.args or request.extract:
             raise UserError(f"{workload.name} takes --param KEY=VALUE, not arguments or --extract.")
         metrics = [*dict.fromkeys([*workload.metrics, WALL.name, *MEMORY])]
-        if request.metric and request.metric not in metrics:
-            raise UserError(
-                f"{workload.name} has no metric {request.metric!r}."
-                f"{nearest(request.metric, metrics)} It has: {', '.join(metrics)}."
-            )
+        for pattern in request.metrics:
+            if not figures.asked_for(pattern, dict.fromkeys(metrics, ())):
+                raise UserError(
+                    f"{workload.name} has no metric {pattern!r}."
+                    f"{nearest(pattern, metrics)} It has: {', '.join(metrics)}."
+                )
         if request.data in ("both", "real") and not workload.takes_images:
             raise UserError(f"{workload.name} reads no data, so --data {request.data} can't apply.")
         if request.data == "both" and not workload.has_real_data:
