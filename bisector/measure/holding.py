@@ -13,7 +13,7 @@ _SAME_TIME = math.log(1.4)  # between a sliced run and a whole one; one that wai
 _FEWEST, _MOST = 3, 8  # trials on which turns are given up
 
 
-class Trial(NamedTuple):
+class TwoWays(NamedTuple):
     """The figures of the same two builds, measured in both ways."""
 
     in_turns: Sequence[float]
@@ -24,7 +24,7 @@ def _change(figures: Sequence[float]) -> float:
     return math.log(figures[1] / figures[0])
 
 
-def agree(trials: Sequence[Trial], min_change: float, has_earned: bool) -> bool | None:
+def agree(trials: Sequence[TwoWays], min_change: float, has_earned: bool) -> bool | None:
     """None asks for another trial. The less turns see, the more closely whole runs must agree,
     since two copies that measure the same thing look alike."""
     seen = statistics.fmean(_change(trial.in_turns) for trial in trials)
@@ -42,7 +42,7 @@ def agree(trials: Sequence[Trial], min_change: float, has_earned: bool) -> bool 
     return abs(gap) < allowed + _ROUGHLY if is_last else None
 
 
-def take_as_long(trials: Sequence[Trial]) -> bool | None:
+def take_as_long(trials: Sequence[TwoWays]) -> bool | None:
     """Whether sliced commands take the time that they do alone. None asks for another trial."""
     for trial in trials:
         if all(abs(_change(side)) < _SAME_TIME for side in zip(*trial, strict=True)):
@@ -50,7 +50,7 @@ def take_as_long(trials: Sequence[Trial]) -> bool | None:
     return None if len(trials) < _FEWEST else False
 
 
-def earns_trust(trial: Trial) -> bool:
+def earns_trust(trial: TwoWays) -> bool:
     """Turns have shown that they can tell two builds apart."""
     changes = sorted(map(_change, trial))
     return changes[0] > _PLAIN or changes[-1] < -_PLAIN

@@ -16,7 +16,7 @@ from bisector.core.errors import UserError
 from bisector.core.events import Checked, Pairing, Run
 from bisector.measure import holding, tally, turns
 from bisector.measure.attempts import Attempts, Seen
-from bisector.measure.holding import Trial
+from bisector.measure.holding import TwoWays
 from bisector.measure.measurer import Arm
 from bisector.measure.sharing import Contacts
 from bisector.measure.turns import Player, Side, Terms, Unpaired
@@ -31,7 +31,7 @@ _EARNED, _APART = "turns", "turns share nothing"  # names of checks
 
 
 @dataclass(frozen=True)
-class _Match:
+class _Contest:
     """Two arms that are ready to run."""
 
     source: Source
@@ -84,12 +84,12 @@ class Pairs:
 
     def measure(self, source: Source, arms: Sequence[Arm], sides: Sequence[Side]) -> list[Run]:
         """Raises Unpaired."""
-        match = _Match(source, arms, sides)
+        contest = _Contest(source, arms, sides)
         try:
             if not self._insists:
                 self._check_room()
-            runs = self._play(match)
-            runs = runs if self._insists else self._held(match, runs)
+            runs = self._play(contest)
+            runs = runs if self._insists else self._held(contest, runs)
         except Unpaired as failure:
             self.attempts.context.check_time()
             if failure.side is None:
@@ -113,26 +113,26 @@ class Pairs:
         if most > _ROOM * (psutil.virtual_memory().available - most):
             raise Unpaired(None, "the machine's memory has no room for two copies")
 
-    def _play(self, match: _Match) -> list[Run]:
-        attempts, runner, spoiled = self.attempts, match.source.runner, 0
+    def _play(self, contest: _Contest) -> list[Run]:
+        attempts, runner, spoiled = self.attempts, contest.source.runner, 0
         may_cut = attempts.workload.built_in is not None and not attempts.uses_gpu
         while True:
-            with match.source.reserved(), attempts.alone() as gpu:
+            with contest.source.reserved(), attempts.alone() as gpu:
                 terms = Terms(self.scratch, self._longest(), gpu.families.append)
                 if self._steps:
                     enough = tally.enough(self._request.min_change, self._ratios())
-                    players = turns.by_steps(runner, match.sides, terms, enough, may_cut)
+                    players = turns.by_steps(runner, contest.sides, terms, enough, may_cut)
                 else:
-                    players = turns.by_slices(runner, match.sides, terms)
-            if not attempts.is_spoiled(match.arms[0].candidate, gpu, spoiled := spoiled + 1):
+                    players = turns.by_slices(runner, contest.sides, terms)
+            if not attempts.is_spoiled(contest.arms[0].candidate, gpu, spoiled := spoiled + 1):
                 break
         if gpu.seen and not self._steps:  # any commit may begin to use one
             raise Unpaired(None, _QUEUES_ON)
         if not self._insists:
-            self._check_apart([self._changing(match, p.index, p.contacts) for p in players])
-            self._check_waits(match, players)
+            self._check_apart([self._changing(contest, p.index, p.contacts) for p in players])
+            self._check_waits(contest, players)
         name, runs = uuid.uuid4().hex[:12], []
-        for arm, player in zip(match.arms, players, strict=True):
+        for arm, player in zip(contest.arms, players, strict=True):
             seen = Seen(player.done, player.memory, gpu)
             if not (reading := attempts.reading(seen)):
                 raise Unpaired(player.index, f"exit status {seen.done.status}")
@@ -152,17 +152,17 @@ class Pairs:
                 )
         return list(series.values())
 
-    def _check_waits(self, match: _Match, players: Sequence[Player]) -> None:
+    def _check_waits(self, contest: _Contest, players: Sequence[Player]) -> None:
         """Any commit may begin to wait, so that is always looked for."""
-        for (candidate, _), player in zip(match.arms, players, strict=True):
+        for (candidate, _), player in zip(contest.arms, players, strict=True):
             self._slices[candidate] += player.turns
             self._waits[candidate] += player.waits
             allowed = self._request.min_change * self._slices[candidate]
             if self._waits[candidate] >= max(_FEWEST_WAITS, allowed):
                 raise Unpaired(None, "the command sleeps or waits, which turns would flatter")
 
-    def _changing(self, match: _Match, index: int, contacts: Contacts) -> set[str]:
-        side, is_contained = match.sides[index], match.source.runner.name == "docker"
+    def _changing(self, contest: _Contest, index: int, contacts: Contacts) -> set[str]:
+        side, is_contained = contest.sides[index], contest.source.runner.name == "docker"
         with side.placed() as place:
             own = [self.scratch, *([place] if isinstance(place, Path) else [])]
         within = side.job.writes if is_contained else [Path("/")]
@@ -172,33 +172,35 @@ class Pairs:
         if shared := used[0] & used[1]:
             raise Unpaired(None, f"two copies would share {min(shared)}")
 
-    def _held(self, match: _Match, runs: list[Run]) -> list[Run]:
+    def _held(self, contest: _Contest, runs: list[Run]) -> list[Run]:
         """A pair's runs, once turns have been held against whole runs of the same two builds.
 
         That is done for the first two, and for any two that have had whole runs anyway.
         """
         passed = {check.name for check in self._journal.of(Checked)}
-        earlier = [self._latest_whole(arm) for arm in match.arms]
-        if match.check in passed or (not all(earlier) and not passed.isdisjoint((_EARNED, _APART))):
+        earlier = [self._latest_whole(arm) for arm in contest.arms]
+        if contest.check in passed or (
+            not all(earlier) and not passed.isdisjoint((_EARNED, _APART))
+        ):
             return runs
-        trial, fresh = Trial(_values(runs), earlier), list[Trial]()
+        trial, fresh = TwoWays(_values(runs), earlier), list[TwoWays]()
         # A build's first run may be cold, so it can speak for turns, and not against them.
         is_agreed = all(earlier) and self._agree([trial], _EARNED in passed)
         while not is_agreed:
             if not fresh and not passed & {_EARNED, _APART}:
-                passed.add(self._look_for_sharing(match))
-            runs = self._play(match) if fresh else runs
-            alone = {index: self._whole(match, index) for index in random.sample(range(2), 2)}
-            fresh.append(trial := Trial(_values(runs), (alone[0], alone[1])))
+                passed.add(self._look_for_sharing(contest))
+            runs = self._play(contest) if fresh else runs
+            alone = {index: self._whole(contest, index) for index in random.sample(range(2), 2)}
+            fresh.append(trial := TwoWays(_values(runs), (alone[0], alone[1])))
             is_agreed = self._agree(fresh, _EARNED in passed)
         if holding.earns_trust(trial):
             self._journal.add_once(Checked(_EARNED))
         elif not passed & {_EARNED, _APART}:
-            self._look_for_sharing(match)
-        self._journal.add(Checked(match.check))
+            self._look_for_sharing(contest)
+        self._journal.add(Checked(contest.check))
         return runs
 
-    def _agree(self, trials: Sequence[Trial], has_earned: bool) -> bool:
+    def _agree(self, trials: Sequence[TwoWays], has_earned: bool) -> bool:
         """False asks for another trial."""
         is_as_long = self._steps or has_earned or holding.take_as_long(trials)
         if is_as_long is False:
@@ -214,25 +216,25 @@ class Pairs:
         alike = (run for run in runs if not run.pair and run.variant in ("", arm.variant.label))
         return next((run.value for run in alike if run.value), 0.0)
 
-    def _whole(self, match: _Match, index: int, **variables: str) -> float:
+    def _whole(self, contest: _Contest, index: int, **variables: str) -> float:
         """A run that isn't judged."""
-        side = match.sides[index]
+        side = contest.sides[index]
         job = replace(side.job, env={**side.job.env, **variables})
         with side.placed():
-            seen = self.attempts.execute(match.source.runner, job)
+            seen = self.attempts.execute(contest.source.runner, job)
         if not (figure := self.attempts.figure(seen)):
             raise Unpaired(index, f"exit status {seen.done.status}")
         return figure
 
-    def _look_for_sharing(self, match: _Match) -> str:
+    def _look_for_sharing(self, contest: _Contest) -> str:
         """Also in files that are closed again at once. Most workloads need one run for that."""
         record, used = self.scratch / "contacts", [set[str](), set[str]()]
         for index in () if self.attempts.workload.built_in else (1, 0):
             record.write_bytes(b"")
             contacts = Contacts()
-            self._whole(match, index, MXBISECT_CONTACTS=str(record))
+            self._whole(contest, index, MXBISECT_CONTACTS=str(record))
             contacts.take(record.read_bytes())
-            used[index] = self._changing(match, index, contacts)
+            used[index] = self._changing(contest, index, contacts)
             if not used[index]:
                 break
         self._check_apart(used)
