@@ -25,7 +25,7 @@ from bisector.core.cache import Entry, digest, remove
 from bisector.core.context import Context
 from bisector.core.events import Built, Configured, Event, Installed, Repinned, Unpatched
 from bisector.core.files import read_text
-from bisector.core.inputs import NamedFiles, variables, words
+from bisector.core.inputs import BuildInputs, InputsMoved, words
 from bisector.core.output import first_error
 from bisector.history import derive, pins
 from bisector.history.checkout import Checkout, apply_patch, check_out_file
@@ -115,10 +115,10 @@ class Commits(CommitLine):
         return tuple(conda.resolve(self.context.cache, specs))
 
     @cached_property
-    def _named(self) -> NamedFiles:
+    def _named(self) -> BuildInputs:
         request, cache = self.context.request, self.context.cache
         commands = [request.build, *request.build_option.values()] if request.build else []
-        return NamedFiles(cache, commands, None, self.repo.working_copy, request.build_option)
+        return BuildInputs(cache, commands, None, self.repo.working_copy, request.build_option)
 
     def _surroundings(self, recipe: Recipe, toolchain: Toolchain) -> object:
         """All that a build depends on besides its recipe and its files."""
@@ -126,9 +126,8 @@ class Commits(CommitLine):
         if recipe.compiles:  # which `-march=native` and its like look at
             around.append(machine.cpu_flags())
         if recipe.command is not None:
-            around += [self._place.folder, self._named.digests()]
-        if self.runner.name == "local" and recipe.command is not None:
-            around.append(variables(self.context.request.ignore_env))
+            around += [self._place.folder, self._named.keyed()]
+            around.append(self.builder.inherited(recipe))
         if self.runner.name == "local" and recipe.compiles and not toolchain.gcc:
             around.append(_host_compiler())
         return around
@@ -267,7 +266,11 @@ class Commits(CommitLine):
         return copy
 
     def _build(self, candidate: Candidate, rev: str, elsewhere: Elsewhere | None) -> Made:
-        made = self._build_once(candidate, rev, elsewhere)
+        try:
+            made = self._build_once(candidate, rev, elsewhere)
+        except InputsMoved:
+            self._known_as.clear()
+            return self._build(candidate, rev, elsewhere)
         if made.record["left out"] and _LACKS_A_FILE.search(made.record["error"] or ""):
             # What it lacks may be in a submodule's own submodule. From now on all are written.
             self.rules = replace(self.rules, nested_submodules=("*",))
@@ -340,7 +343,7 @@ class Commits(CommitLine):
 
     def _compile_here(self, recipe: Recipe, tree: Path, folder: Path) -> dict[str, Any]:
         if recipe.in_place:
-            with self._place.holding(folder) as place, self._named.watched():
+            with self._place.holding(folder) as place, self._named.steady():
                 return self.builder.build(recipe, place / "tree", place, self._object_folders)
         with self.context.cache.slot() as slot:
             shutil.copytree(tree, slot, symlinks=True, dirs_exist_ok=True)

@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from bisector.core.progress import Progress
-from bisector.report.redact import hide_secrets
+from bisector.core.secrets import hide
 from bisector.report.text import plain, plain_lines
 
 _SOON = 30  # seconds
@@ -47,7 +47,7 @@ class Display(Progress):
             yield self
 
     def say(self, text: str) -> None:
-        self._console.print(hide_secrets(plain_lines(text)), soft_wrap=True)
+        self._console.print(hide(plain_lines(text)), soft_wrap=True)
 
     def doing(self, text: str) -> None:
         if text != self._doing and not self._live and not text.startswith("Running"):
@@ -86,6 +86,6 @@ class Display(Progress):
 
     def _draw(self) -> None:
         if self._live:
-            lines = [Text(plain(self._doing + self._files), "bold"), Text(self._left, "dim")]
+            lines = [Text(hide(plain(self._doing + self._files)), "bold"), Text(self._left, "dim")]
             lines += [Text(plain(f"  {name}: {state}")) for name, state in self._workers.items()]
             self._live.update(Group(*lines), refresh=True)

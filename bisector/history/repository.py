@@ -1,6 +1,5 @@
 """The project's history: names are looked up in the user's clone, and all else in our own."""
 
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from bisector.core.errors import Failure, UserError, nearest
 from bisector.core.progress import Progress
 from bisector.core.records import Revision
 from bisector.core.versions import as_version, in_tag
-from bisector.history.git import Git, GitError
+from bisector.history.git import Git, GitError, as_variables, without_login
 
 _URL = re.compile(r"^(\w[\w+.-]*://|[\w.-]+@[\w.-]+:)")
 _FORGE = re.compile(r"((?:github|gitlab|codeberg)\.(?:com|org))[:/]([\w.-]+/[\w./-]+?)(\.git)?/?$")
@@ -123,13 +122,13 @@ class Repository(Store):
     """Our own repository borrows the clone's objects, and takes whatever has to be written."""
 
     def __init__(self, location: str, cache: Cache, progress: Progress) -> None:
-        self.location = location
         self._stale = is_url(location)
         folder = _clone(location, cache, progress) if self._stale else Path(location)
+        self.location, self._login = without_login(location)
         if not folder.is_dir():
             raise UserError(f"--repo {location}: there is no such folder.")
         # A partial clone would otherwise download into the user's repository.
-        self.clone = Git(folder, {"GIT_NO_LAZY_FETCH": "1"})
+        self.clone = Git(folder, {"GIT_NO_LAZY_FETCH": "1", **as_variables(self._login)})
         if (folder / "HEAD").is_file() and (folder / "objects").is_dir():
             self.clone = self.clone.using(None, GIT_DIR=str(folder))  # as safe.bareRepository asks
         try:
@@ -163,7 +162,7 @@ class Repository(Store):
             (folder / "shallow").unlink(missing_ok=True)
         # What a partial clone lacks is fetched from its remote, into our repository.
         wanted = r"^remote\..*\.(url|promisor|partialclonefilter)$|^url\..*\.insteadof$"
-        self.settings = self.clone.settings(wanted, "--local", "--includes")
+        self.settings = [*self._login, *self.clone.settings(wanted, "--local", "--includes")]
         # Files are checked out as the clone would: through LFS, git-crypt or any other filter.
         self.filters = self.clone.settings(r"^filter\.|^lfs\.url$|^core\.(autocrlf|eol)$")
         smudges = [
@@ -178,11 +177,7 @@ class Repository(Store):
 
     def environment(self) -> dict[str, str]:
         """The clone's own remotes and `insteadOf` rules, as git takes them from variables."""
-        start = int(os.environ.get("GIT_CONFIG_COUNT", 0))
-        env = {"GIT_CONFIG_COUNT": str(start + len(self.settings))}
-        for number, (key, value) in enumerate(self.settings, start):
-            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        return env
+        return as_variables(self.settings)
 
     @property
     def object_folders(self) -> list[Path]:
@@ -303,14 +298,18 @@ class Origin:
 
 
 def _clone(url: str, cache: Cache, progress: Progress) -> Path:
-    folder = cache.root / "clones" / f"{digest(url)}.git"
+    plain, login = without_login(url)
+    folder = cache.root / "clones" / f"{digest(plain)}.git"
+    if login:  # earlier releases made one that has it in its settings
+        remove(folder.with_stem(digest(url)))
     with locks.locked(cache.lock(f"clone-{folder.stem}")):
         if not folder.exists():
             progress.doing("Cloning the repository")
             partial = folder.with_suffix(".partial")
             remove(partial)
             try:
-                Git(cache.root)("clone", "--quiet", "--bare", "--", url, str(partial))
+                git = Git(cache.root, as_variables(login))
+                git("clone", "--quiet", "--bare", "--", plain, str(partial))
             except Failure as error:
                 raise UserError(
                     f"Could not clone {url} ({error}). Give a local clone with --repo."

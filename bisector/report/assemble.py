@@ -142,15 +142,16 @@ def _stage(journal: Outline, stage: events.StageOpened) -> shape.ReportedStage:
 
 
 def _parting(journal: Outline, stage: str) -> float | None:
-    """A figure with the good medians on one side and the bad on the other, if drift leaves one."""
-    sides = defaultdict(list)
+    """Midway between the ends, or else between the good medians and the bad, if they part."""
+    sides, ends = defaultdict(list), journal.end_values(stage)
     for at in (at for name, at in journal.rows if name == stage):
         if median := journal.median(stage, at):
             sides[_label(journal, stage, at)].append(median)
-    if not (sides["good"] and sides["bad"]):
-        return None
+    if not (ends and sides["good"] and sides["bad"]):
+        return statistics.mean(ends) if ends and not sides["good"] else None
     lower, higher = sorted((sides["good"], sides["bad"]), key=statistics.median)
-    return (max(lower) + min(higher)) / 2 if max(lower) < min(higher) else None
+    lines = statistics.mean(ends), (max(lower) + min(higher)) / 2
+    return next((line for line in lines if max(lower) < line < min(higher)), None)
 
 
 def _ends(journal: Outline, verdict: events.Concluded) -> shape.Ends | None:
