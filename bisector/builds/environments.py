@@ -1,122 +1,168 @@
-"""Virtual environments, made and filled by uv on the host. Their files are links into its cache."""
+"""Virtual environments, made and filled by uv."""
 
 import csv
-import os
 import re
 import shlex
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from email.message import Message
 from email.parser import HeaderParser
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from uv import find_uv_bin
 
-from bisector.builds.index import pip_settings
+from bisector.builds import index
+from bisector.builds.index.dating import AsOf, Day, days_of
+from bisector.builds.requirements import name_of
+from bisector.builds.workshop import InWorkshop, Workshop
 from bisector.core.cache import Cache
 from bisector.core.errors import MachineFault, UserError
-from bisector.core.output import capture, machine_fault
+from bisector.core.output import machine_fault
+from bisector.core.progress import Progress
+from bisector.core.versions import numbered
+from bisector.runners.base import Job
+from bisector.runners.choice import RunnerChoice
 
 Pins = Mapping[str, str]  # by a package's plain name, the line that installs exactly one version
 PYTHON = "python"  # the interpreter, as one more pin
-_OFFLINE = re.compile(r"Request failed after|error sending request|Failed to fetch")
+_PINNED = re.compile(r"[\w.-]+\s*(?:\[[^]]*\])?\s*===?\s*([\w.!+-]+)\s*(;|$)")
+_OFFLINE = re.compile(r"Request failed after|error sending request")
 
 
 class NotInstallable(UserError):
     """These packages don't resolve, build or install. The message is all that uv said."""
 
 
-def name_of(line: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", line.strip(), maxsplit=1)[0])
+def version_in(line: str) -> Version | None:
+    """Of a line that asks for exactly one."""
+    return numbered(pinned[1]) if (pinned := _PINNED.match(line)) else None
+
+
+def _uv(*args: str | Path) -> str:
+    return shlex.join([find_uv_bin(), *map(str, args)])
+
+
+def _compile_all(env: Path) -> str:
+    """So that no run pays for bytecode. Not every file that is installed is valid Python."""
+    argv = [env / "bin/python", "-I", "-m", "compileall", "-qq", "-j0", env / "lib"]
+    return f"{{ {shlex.join(map(str, argv))}; true; }}"
+
+
+def _resolving(python: Path, *args: str | Path) -> str:
+    plain = ("--quiet", "--no-header", "--no-annotate", "--no-sources", "--python", python)
+    return _uv("pip", "compile", *plain, *args)
+
+
+def _installing(env: Path, *args: str | Path) -> str:
+    return _uv("pip", "install", "--no-deps", "--no-sources", "--python", env / "bin/python", *args)
 
 
 @dataclass(frozen=True)
 class Installer:
-    """Makes environments of one Python."""
+    """Makes environments of one Python, from the index as it was on a day or as it is."""
 
     cache: Cache
     python: Path
+    workshop: Workshop | None = None
+    version: str = ""  # of the Python
+    day: Day | None = None
+    formats: Sequence[str] = ()  # lines that choose between wheels and source archives
 
     @property
-    def variables(self) -> dict[str, str]:
-        """pip's settings in uv's terms. The user's own for uv win."""
-        settings = pip_settings()
-        theirs = {
-            "UV_INDEX_URL": " ".join(settings.get("index-url", [])),
-            "UV_EXTRA_INDEX_URL": " ".join(settings.get("extra-index-url", [])),
-            "UV_FIND_LINKS": ",".join(
-                p for p in settings.get("find-links", []) if ":" in p or Path(p).exists()
-            ),
-            "UV_INSECURE_HOST": " ".join(settings.get("trusted-host", [])),
-            "SSL_CERT_FILE": " ".join(settings.get("cert", [])),
-            "UV_INDEX_STRATEGY": "unsafe-best-match",
+    def _workshop(self) -> Workshop:
+        return self.workshop or Workshop(self.cache, RunnerChoice(None), index.of(), Progress())
+
+    def _view(self, lines: Iterable[str], day: Day | None) -> AsOf:
+        exact = {name_of(line): version for line in lines if (version := version_in(line))}
+        return AsOf(day, self.version, exact)
+
+    def _run(
+        self, steps: Sequence[str], files: Mapping[str, Iterable[str]], view: AsOf, *writes: Path
+    ) -> str:
+        """In a folder with these files. Gives what its pins.txt then holds."""
+        with tempfile.TemporaryDirectory(dir=self.cache.copies) as name:
+            for file, lines in files.items():
+                Path(name, file).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+            job = Job(["sh", "-c", " && ".join(steps)], Path(name), writes=[Path(name), *writes])
+            done = self._workshop.run(job, view, self.python)
+            if not done.ok:
+                is_ours = machine_fault(done.output) or _OFFLINE.search(done.output)
+                raise (MachineFault if is_ours else NotInstallable)(done.output.strip()[-3000:])
+            return Path(name, "pins.txt").read_text("utf-8")
+
+    def resolve(
+        self,
+        wanted: Sequence[str],
+        preferred: Pins,
+        forced: Sequence[str] = (),
+        limits: Sequence[str] = (),
+    ) -> dict[str, str]:
+        """`wanted` with all that it needs, within `limits`: as `preferred` where that is allowed
+        and was out by then, and as `forced` whatever any of them declares."""
+        files = {
+            "wanted.in": [*self.formats, *wanted],
+            "pins.txt": preferred.values(),
+            "forced.txt": forced,
+            "limits.txt": limits,
         }
-        env = {name: os.environ.get(name, value) for name, value in theirs.items() if value}
-        ours = {"UV_CACHE_DIR": str(self.cache.root / "uv"), "UV_PYTHON_DOWNLOADS": "never"}
-        return env | ours | {"NO_COLOR": "1", "PYTHONPATH": ""}
-
-    def _argv(self, *args: str | Path) -> list[str]:
-        offline = ["--no-index"] if "no-index" in pip_settings() and args[0] == "pip" else []
-        return [find_uv_bin(), *map(str, args), *offline]
-
-    def _uv(self, *args: str | Path, cwd: Path | None = None) -> None:
-        done = capture(
-            self._argv(*args), env=os.environ | self.variables, cwd=cwd or self.cache.root
-        )
-        if done.returncode:
-            is_ours = machine_fault(done.stdout) or _OFFLINE.search(done.stdout)
-            raise (MachineFault if is_ours else NotInstallable)(done.stdout.strip()[-3000:])
-
-    def resolve(self, wanted: str, preferred: Pins, forced: Collection[str] = ()) -> dict[str, str]:
-        """`wanted` with all that it needs: as `preferred` where that is allowed, and as
-        `forced`."""
-        with tempfile.TemporaryDirectory() as scratch:
-            files = [Path(scratch, name) for name in ("wanted.in", "pins.txt", "forced.txt")]
-            for file, lines in zip(files, ([wanted], preferred.values(), forced), strict=True):
-                file.write_text("\n".join(lines) + "\n", "utf-8")
-            plain = ("--quiet", "--no-header", "--no-annotate", "--python", self.python)
-            self._uv("pip", "compile", *plain, files[0], "-o", files[1], "--override", files[2])
-            lines = files[1].read_text("utf-8").splitlines()
+        args = ["wanted.in", "-o", "pins.txt", "--override", "forced.txt", "-c", "limits.txt"]
+        view = self._view([*limits, *wanted], self.day)
+        lines = self._run([_resolving(self.python, *args)], files, view).splitlines()
         return {name_of(line): line for line in lines if line[:1].isalnum()}
 
     def create(self, folder: Path, pins: Pins) -> None:
-        self._uv("venv", "--quiet", "--no-project", "--python", self.python, folder)
-        self.put(folder, pins, ())
+        venv = _uv("venv", "--quiet", "--no-project", "--python", self.python, folder)
+        self._fill(folder, pins, [venv])
 
     def put(self, folder: Path, pins: Pins, without: Collection[str]) -> None:
-        """Exactly these, whatever any of them declares, and with bytecode for no run to pay for."""
-        python = folder / "bin/python"
-        if without:
-            capture(
-                [find_uv_bin(), "pip", "uninstall", "--python", python, *without],
-                env=os.environ | self.variables,
-            )
-        if pins:
-            self._uv(
-                "pip", "install", "--quiet", "--no-deps", "--python", python, "--", *pins.values()
-            )
-        capture([python, "-I", "-m", "compileall", "-qq", "-j0", folder / "lib"])
+        """Exactly these, whatever any of them declares."""
+        uninstall = _uv("pip", "uninstall", "--python", folder / "bin/python", *without)
+        self._fill(folder, pins, [uninstall] if without else [])
 
-    def script(self, others: Sequence[str], preferred: Pins) -> str:
+    def _fill(self, folder: Path, pins: Pins, steps: list[str]) -> None:
+        """A source archive is built with the tools of its own day, whatever that of the rest."""
+        batches: dict[Day | None, list[str]] = defaultdict(list, {self.day: []})
+        self._workshop.index.look_up(name for name, line in pins.items() if version_in(line))
+        for name, line in pins.items():
+            batches[self._day_to_build(name, version_in(line)) or self.day].append(line)
+        for left, (day, lines) in zip(range(len(batches))[::-1], batches.items(), strict=True):
+            # uv would not see that a folder's code has been edited since it last built it.
+            anew = [f"--reinstall-package={name_of(one)}" for one in lines if "@ file:" in one]
+            steps += [_installing(folder, "--quiet", *anew, "-r", "pins.txt")] if lines else []
+            steps += [] if left else [_compile_all(folder)]
+            files = {"pins.txt": [*self.formats, *lines]}
+            self._run(steps or ["true"], files, self._view(lines, day), folder.parent)
+            steps = []
+
+    def _day_to_build(self, name: str, version: Version | None) -> Day | None:
+        if not (version and self.version):
+            return None
+        files = self._workshop.index.files(name, version)
+        has_wheel = any(file.is_wheel_for(self.version) for file in files)
+        return None if has_wheel else days_of(files).get(version)
+
+    def script(self, others: Sequence[str], preferred: Pins, limits: Sequence[str]) -> str:
         """Installs the project in the current folder into ../env, beside these other
-        requirements."""
-        plain = ("--no-header", "--no-annotate", "--python", "../env/bin/python")
-        steps = [
-            shlex.join(self._argv("venv", "--no-project", "--python", self.python, "../env")),
-            f"printf '%s\\n' . {shlex.join(others)} > ../wanted.in",
-            f"printf '%s\\n' {shlex.join(preferred.values())} > ../pins.txt",
-            shlex.join(
-                self._argv("pip", "compile", "-q", *plain, "../wanted.in", "-o", "../pins.txt")
-            ),
-            shlex.join(
-                self._argv(
-                    "pip", "install", "--no-deps", "--reinstall", *plain[2:], "-r", "../pins.txt"
-                )
-            ),
-            "{ ../env/bin/python -I -m compileall -qq -j0 ../env/lib; true; }",
-        ]
-        return " && ".join(steps)
+        requirements. It is for `runner`."""
+        env, args = Path("../env"), ["../wanted.in", "-o", "../pins.txt", "-c", "../limits.txt"]
+        files = {"wanted.in": [".", *others], "pins.txt": preferred.values(), "limits.txt": limits}
+        return " && ".join(
+            [
+                _uv("venv", "--clear", "--no-project", "--python", self.python, env),
+                *(f"printf '%s\\n' {shlex.join(files[name])} > ../{name}" for name in files),
+                _resolving(env / "bin/python", *args),
+                _installing(env, "--reinstall", "-r", "../pins.txt"),
+                _compile_all(env),
+            ]
+        )
+
+    def runner(self, pinned: Iterable[str]) -> InWorkshop:
+        """Whose jobs find these lines' releases in the index, whatever their day."""
+        return InWorkshop(self._workshop, self._view(pinned, self.day), self.python)
 
 
 def _records(folder: Path) -> dict[str, Path]:
@@ -134,24 +180,20 @@ def installed(folder: Path) -> dict[str, str]:
     }
 
 
-def files_of(folder: Path, package: str) -> list[Path]:
-    if not (record := _records(folder).get(canonicalize_name(package))):
-        return []
-    rows = csv.reader((record / "RECORD").read_text("utf-8").splitlines())
-    return [
-        record.parent / row[0] for row in rows if row and not row[0].startswith((record.name, ".."))
-    ]
+def files_of(folder: Path, packages: Iterable[str]) -> list[Path]:
+    """Their code and data. A record is the package's own word, so it may lead nowhere else."""
+    records, found = _records(folder), list[Path]()
+    for record in filter(None, map(records.get, packages)):
+        rows, home = csv.reader((record / "RECORD").read_text("utf-8").splitlines()), record.parent
+        found += [
+            home / row[0] for row in rows if row and not row[0].startswith((record.name, ".."))
+        ]
+    inside = {
+        one for one in {file.parent for file in found} if one.resolve().is_relative_to(folder)
+    }
+    return [file for file in found if file.parent in inside]
 
 
-def links_of(folder: Path, package: str) -> list[str]:
-    """The addresses in a package's metadata, those of its source first."""
-    about = HeaderParser().parsestr(
-        (_records(folder)[canonicalize_name(package)] / "METADATA").read_text("utf-8")
-    )
-    entries = [
-        *about.get_all("Project-URL", []),
-        *about.get_all("Home-page", []),
-        *about.get_all("Download-URL", []),
-    ]
-    entries.sort(key=lambda entry: not re.match(r"(?i)source|repo|code|git", entry))
-    return [entry.rpartition(",")[2].strip() for entry in entries]
+def metadata_of(folder: Path, package: str) -> Message:
+    file = _records(folder)[canonicalize_name(package)] / "METADATA"
+    return HeaderParser().parsestr(file.read_text("utf-8", "replace"))

@@ -1,24 +1,23 @@
 """The interpreter that every candidate of a search shares, with the user's requirements."""
 
-import os
 import re
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bisector.builds import conda
+from bisector.builds import conda, index, requirements
+from bisector.builds.index.dating import AsOf
 from bisector.builds.toolchain import Toolchain
+from bisector.builds.workshop import Workshop
 from bisector.core.cache import Cache, digest
 from bisector.core.errors import MachineFault, UserError
-from bisector.core.files import REQUIREMENTS_LIMIT, read_text
 from bisector.core.output import capture, machine_fault
 from bisector.core.progress import Progress
+from bisector.runners.base import Job
+from bisector.runners.choice import RunnerChoice
 
-# What pip prints is read, so the user's wish for silence or colour doesn't apply.
-PIP_SPEAKS = {"PIP_QUIET": "0", "PIP_VERBOSE": "0", "PIP_NO_COLOR": "1", "PIP_JSON": "0"}
-_MOST_INCLUDES = 100
+_HERE = RunnerChoice(None)
 
 
 @dataclass(frozen=True)
@@ -46,67 +45,53 @@ class Python:
         """Write bytecode now, so that no measured run pays for it."""
         done = folder / f".compiled-{self.prefix.name}"
         if not done.exists():
-            self.call("-m", "compileall", "-q", str(folder))
+            capture(
+                [self.executable, "-S", "-E", "-m", "compileall", "-q", folder], cwd=self.prefix
+            )
             done.touch()
-
-    def call(self, *args: str, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
-        env = {**os.environ, **self.env, **PIP_SPEAKS, "PYTHONPATH": ""}
-        return capture([self.executable, *args], env=env, cwd=cwd or self.prefix)
 
 
 def provide(
     cache: Cache,
     toolchain: Toolchain,
-    requirements: Path | None,
+    file: Path | None,
     progress: Progress,
     own: str = "",
     more: Sequence[str] = (),
+    choice: RunnerChoice = _HERE,
 ) -> Python:
     """`own` matches the project's own packages, which each candidate brings; `more` are conda's."""
     pins = conda.resolve(cache, toolchain.python_specs())
     if more:
         pins = conda.resolve(cache, [*pins, *more])
     prefix = conda.install(cache, pins, f"Python {toolchain.python}", progress)
-    if requirements is None:
+    needs = requirements.read(file) if file else requirements.Needs()
+    items = [one for one in needs.items if not re.fullmatch(own, one.name, re.I)]
+    if not (file and items):
         return Python(prefix)
-    if not (wanted := read_requirements(requirements, own)).strip():
-        return Python(prefix)
+    wanted = [*needs.formats, *(one.line for one in items)]
+    limits = [one.line for one in needs.constraints]
+    paths = [one.path for one in items if one.path]
+    workshop = Workshop(cache, choice, index.of(file), progress, paths)
 
     def make(folder: Path) -> dict[str, Any]:
-        progress.doing(f"Installing {requirements.name}")
-        (folder / "requirements.txt").write_text(wanted, "utf-8-sig")
-        done = Python(prefix, folder).call(
-            *("-m", "pip", "install", "--user", "--prefer-binary", "--no-warn-script-location"),
-            *("-r", str(folder / "requirements.txt")),
-            cwd=requirements.parent,
+        progress.doing(f"Installing {file.name}")
+        for name, lines in (("wanted.txt", wanted), ("limits.txt", limits)):
+            (folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8-sig")
+        python = Python(prefix, folder)
+        # By pip, since uv knows no Python before 3.6.
+        argv = [str(python.executable), "-m", "pip", "install", "--user", "--prefer-binary"]
+        argv += ["--no-warn-script-location", "--disable-pip-version-check"]
+        job = Job(
+            [*argv, "-r", "wanted.txt", "-c", "limits.txt"], folder, python.env, writes=[folder]
         )
-        if done.returncode:
-            kind = MachineFault if machine_fault(done.stdout) else UserError
+        if not (done := workshop.run(job, AsOf(), python.executable)).ok:
+            kind = MachineFault if machine_fault(done.output) else UserError
             raise kind(
-                f"Could not install {requirements} under Python {toolchain.python} "
-                f"(--python chooses another):\n{done.stdout[-1500:]}"
+                f"Could not install {file} under Python {toolchain.python} "
+                f"(--python chooses another):\n{done.output[-1500:]}"
             )
-        return {"title": requirements.name}
+        return {"title": file.name}
 
-    return Python(prefix, cache.obtain("envs", digest(pins, wanted), make)[0])
-
-
-def read_requirements(path: Path, own: str, seen: set[Path] | None = None) -> str:
-    """The file with those that it includes, less the packages that `own` matches."""
-    seen = set() if seen is None else seen
-    if path.resolve() in seen:
-        return ""
-    seen.add(path.resolve())
-    if len(seen) > _MOST_INCLUDES:
-        raise UserError(f"{path}: requirements may be spread over {_MOST_INCLUDES} files at most.")
-    lines = []
-    for line in read_text(path, REQUIREMENTS_LIMIT).replace("\\\n", " ").splitlines():
-        if nested := re.match(r"\s*(-r|--requirement|-c|--constraint)[ =]*([^#]+)", line):
-            other = path.parent / nested[2].strip()
-            if nested[1] in ("-r", "--requirement"):
-                lines.append(read_requirements(other, own, seen))
-            else:
-                lines.append(f"-c {other.resolve().as_uri()}")
-        elif not (own and re.match(rf"\s*({own})\s*([<>=!~;#\[]|$)", line, re.I)):
-            lines.append(line)
-    return "\n".join(lines) + "\n"
+    key = digest(pins, wanted, limits, needs.options, workshop.runner.identity)
+    return Python(prefix, cache.obtain("envs", key, make)[0])

@@ -1,67 +1,190 @@
-"""A list of packages as people have one: from `pip freeze`, pip-tools, or written by hand."""
+"""A requirements file, as pip reads one."""
 
+import os
 import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlparse
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from bisector.builds.pythons import read_requirements
 from bisector.core.errors import UserError
-from bisector.core.files import read_text
+from bisector.core.files import REQUIREMENTS_LIMIT, read_text, read_toml
 
-_INSTALLERS = {"pip", "pkg-resources", "uv"}  # `pip freeze` may list these, which no run uses
-_EDITABLE = re.compile(r"(-e|--editable)[ =]+")
-_CONDA_BUILT = re.compile(r"file:///.*/(work|conda-bld|croot|feedstock_root)\b")
+_MOST_INCLUDES = 100
+_SHORT = {"r": "requirement", "c": "constraint", "e": "editable", "i": "index-url"}
+_SHORT |= {"f": "find-links"}
+_INDEXES = ("index-url", "extra-index-url", "find-links", "trusted-host")
+_FORMATS = ("no-binary", "only-binary")
+_SWITCHES = ("no-index", "pre", "prefer-binary", "require-hashes")
+_TAKE_VALUES = ("requirement", "constraint", "editable", "use-feature", *_INDEXES, *_FORMATS)
+_ADDRESS = re.compile(r"[\w+]+://|file:")
+_PATH = re.compile(r"[./~]|[^\s@;]*(/|\.(whl|tar\.gz|zip)(\[|;|\s|$))")
+# A requirement that is a place: its name, the place, its extras and its marker.
+_PLACED = re.compile(
+    r"(?:([\w.-]+)\s*(\[[^]]*\])?\s*@\s*)?(.+?)(\[[\w, .-]*\])?(?:(?:\s+;|;\s)(.*))?"
+)
+_CONDA_BUILT = re.compile(r"/(work|conda-bld|croot|feedstock_root)(/|$)")
 
 
-def read(path: Path) -> dict[str, Requirement]:
-    """By plain name. Where markers list a package twice, the marker is part of the key."""
-    found: dict[str, Requirement] = {}
-    for line in read_requirements(path, "").splitlines():
-        text = _EDITABLE.sub("", re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip())
-        if not text or text.startswith("-") or re.fullmatch(r"Package +Version.*", text):
+@dataclass(frozen=True)
+class Need:
+    """One requirement. That of a folder or a URL goes by the name that it seems to have."""
+
+    name: str
+    text: str  # as an installer takes it, from any folder
+    marker: str = ""
+    path: Path | None = None
+
+    @property
+    def line(self) -> str:
+        return f"{self.text} ; {self.marker}" if self.marker else self.text
+
+
+@dataclass
+class Needs:
+    """A file with all that it includes."""
+
+    items: list[Need] = field(default_factory=list)
+    constraints: list[Need] = field(default_factory=list)
+    options: list[tuple[str, str]] = field(default_factory=list)  # by their long names
+
+    @property
+    def formats(self) -> list[str]:
+        """Its lines that choose between wheels and source archives."""
+        return [f"--{name} {value}" for name, value in self.options if name in _FORMATS]
+
+
+def name_of(line: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", line.strip(), maxsplit=1)[0])
+
+
+def read(path: Path) -> Needs:
+    return parse(read_text(path, REQUIREMENTS_LIMIT), path)
+
+
+def parse(text: str, path: Path) -> Needs:
+    """`text` is, or stands for, the file at `path`."""
+    _add(needs := Needs(), needs.items, text, path, {path.resolve()})
+    return needs
+
+
+def _add(needs: Needs, kind: list[Need], text: str, path: Path, seen: set[Path]) -> None:
+    for line in _lines(text):
+        if not line.startswith("-"):
+            kind.append(need(re.split(r"\s--[a-z]", line, maxsplit=1)[0], path))
             continue
-        if _CONDA_BUILT.search(text):
-            raise UserError(
-                f"{path} has `{text[:80]}`, which is where conda built that package. Write the "
-                "list with `pip list --format=freeze` instead."
-            )
-        try:
-            wanted = Requirement(_named(text, path.parent))
-        except InvalidRequirement as error:
-            raise UserError(
-                f"{path} has `{text[:200]}`, which is no requirement: {error}"
-            ) from error
-        name = canonicalize_name(wanted.name)
-        key = f"{name};{wanted.marker}" if wanted.marker else name
-        if str(found.setdefault(key, wanted)).lower() != str(wanted).lower():
-            raise UserError(f"{path} lists {name} twice, as {found[key]} and as {wanted}.")
-    if not (kept := {key: one for key, one in found.items() if key not in _INSTALLERS}):
-        raise UserError(f"{path} lists no packages.")
-    return kept
+        for name, value in _options(line, path):
+            if name == "editable":
+                kind.append(need(value if _is_place(value) or "@" in value else f"./{value}", path))
+            elif name not in ("requirement", "constraint"):
+                is_path = name == "find-links" and (path.parent / value).exists()
+                needs.options.append((name, str(path.parent / value) if is_path else value))
+            elif (other := path_of(value) or path.parent / value).resolve() not in seen:
+                seen.add(other.resolve())
+                if len(seen) > _MOST_INCLUDES:
+                    raise UserError(
+                        f"{path}: requirements may be spread over {_MOST_INCLUDES} files at most."
+                    )
+                inner = needs.constraints if name == "constraint" else needs.items
+                _add(needs, inner, read_text(other, REQUIREMENTS_LIMIT), other, seen)
 
 
-def _named(text: str, folder: Path) -> str:
-    """A bare address or path, or a row of `pip list`, as a requirement with a name."""
-    if row := re.fullmatch(r"([\w.-]+) +(\d[\w.!+]*)", text):
-        return f"{row[1]}=={row[2]}"
-    if not re.match(r"[\w+]+://|[./~]|\S+\.(whl|tar\.gz|zip)$", text) or " @ " in text:
-        return text
-    url = text if "://" in text else (folder / Path(text).expanduser()).resolve().as_uri()
-    egg = re.search(r"[#&]egg=([\w.-]+)", url)
-    last = unquote(urlparse(url).path).rstrip("/").rpartition("/")[2]
-    name = egg[1] if egg else _own_name(url) or re.split(r"-\d|\.git\b|@", last)[0]
-    address, _, fragment = url.partition("#")
-    rest = "&".join(part for part in fragment.split("&") if not part.startswith("egg="))
-    return f"{name} @ {address}{f'#{rest}' if rest else ''}"
+def _lines(text: str) -> Iterator[str]:
+    for whole in re.sub(r"(?m)^[ \t]*#.*", "", text).replace("\\\n", " ").splitlines():
+        line = re.split(r"\s#", whole, maxsplit=1)[0].strip()
+        if line := re.sub(r"\$\{([A-Z0-9_]+)\}", lambda m: os.getenv(m[1]) or m[0], line):
+            yield line
 
 
-def _own_name(url: str) -> str | None:
-    """What the project in a folder calls itself."""
-    folder = Path(unquote(urlparse(url).path))
-    files = (folder / name for name in ("pyproject.toml", "setup.cfg", "setup.py"))
-    texts = (read_text(file) for file in files if url.startswith("file:") and file.is_file())
-    named = (re.search(r"""\bname ?= ?['"]?([\w.-]+)""", text) for text in texts)
-    return next((one[1] for one in named if one), None)
+def _options(line: str, path: Path) -> Iterator[tuple[str, str]]:
+    if whole := re.fullmatch(r"(?:-([rce])|--(requirement|constraint|editable))[\s=]*(.+)", line):
+        yield whole[2] or _SHORT[whole[1]], whole[3].split(" --")[0].strip("'\" ")  # with spaces
+        return
+    try:
+        words = shlex.split(line)[::-1]
+    except ValueError as error:
+        raise UserError(f"{path} has a line of options that can't be read: {error}.") from error
+    while words:
+        word = words.pop()
+        name, _, value = word[2:].partition("=")
+        if not word.startswith("--"):
+            name, value = _SHORT.get(word[1:2], ""), word[2:]
+        if name in _SWITCHES:
+            yield name, "1"
+        elif name in _TAKE_VALUES and (value or words):
+            yield name, value or words.pop()
+        else:
+            raise UserError(f"{path} has `{word[:80]}`, which is no whole option of such a file.")
+
+
+def _is_place(text: str) -> bool:
+    return bool(_ADDRESS.match(text) or _PATH.match(text))
+
+
+def need(text: str, source: Path) -> Need:
+    """`source` is the file that has it."""
+    placed = _PLACED.fullmatch(text := text.strip())
+    try:
+        if placed and (placed[1] or _is_place(text)):
+            marker = Requirement(f"x ; {placed[5]}").marker if placed[5] else ""
+            extras = (placed[2] or placed[4] or "").replace(" ", "")
+            return _placed(placed[1], placed[3], extras, str(marker), source)
+        wanted = Requirement(text)
+    except InvalidRequirement as error:
+        shown = re.sub(r"//[^/\s]*@", "//", text)[:200]
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"{source} has `{shown}`, which is no requirement: {cause}.") from error
+    marker, wanted.marker, wanted.name = wanted.marker or "", None, name_of(text)
+    return Need(wanted.name, str(wanted), str(marker))
+
+
+def _placed(name: str | None, place: str, extras: str, marker: str, source: Path) -> Need:
+    address, _, fragment = place.partition("#")
+    parts = dict(part.partition("=")[::2] for part in fragment.split("&") if part)
+    name = name or re.split(r"[^\w.-]", parts.pop("egg", ""))[0]
+    path = path_of(address)
+    if address.startswith(("file:.", "file:~")) or not _ADDRESS.match(address):
+        # pip starts from the current folder. Where that fails, the file's own is surely meant.
+        path = Path(address.removeprefix("file:")).expanduser()
+        path = (path if path.exists() else source.parent / path).resolve()
+    if path and not address.startswith("git+"):
+        if not (marker or path.exists()):
+            problem = f"{source} names {path}, which isn't there."
+            if _CONDA_BUILT.search(str(path)):
+                problem += " conda built it there: use `conda list` or `pip list --format=freeze`."
+            raise UserError(problem)
+        address = path.as_uri()
+    url = "#".join(filter(None, [address, "&".join(map("=".join, parts.items()))]))
+    if name := name or _own_name(path):
+        return Need(canonicalize_name(name), f"{name}{extras} @ {url}", marker, path)
+    last = unquote(urlsplit(address).path).rstrip("/").rpartition("/")[2]
+    seeming = canonicalize_name(re.split(r"-\d|\.git\b|@", last)[0])
+    return Need(seeming, f"{url}{extras}", marker, path)
+
+
+def path_of(url: str) -> Path | None:
+    """The file or folder of this machine that a URL stands for."""
+    if url.startswith("git+file:"):
+        return Path(unquote(re.sub(r"@[^@]*$", "", urlsplit(url).path)))
+    return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def _own_name(path: Path | None) -> str | None:
+    """What the project in a folder calls itself, where that can be told without running it."""
+    if path and (file := path / "pyproject.toml").is_file():
+        table = read_toml(file)
+        about = table.get("project") or table.get("tool", {}).get("poetry", {})
+        if isinstance(about, dict) and isinstance(name := about.get("name"), str):
+            return name
+    for file_name, pattern in (
+        ("setup.cfg", r"(?m)^\[metadata\]\n(?:[^[\n].*\n|\n)*?name *= *([\w.-]+)"),
+        ("setup.py", r"""\bsetup\(\s*name *= *['"]([\w.-]+)['"]"""),
+    ):
+        is_there = path and (file := path / file_name).is_file()
+        if is_there and (named := re.search(pattern, read_text(file))):
+            return named[1]
+    return None

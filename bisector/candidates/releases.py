@@ -8,6 +8,8 @@ from itertools import pairwise
 from packaging.version import Version
 
 from bisector.builds import index
+from bisector.builds.environments import PYTHON
+from bisector.builds.index.dating import PYTHONS
 from bisector.builds.toolchain import Toolchain
 from bisector.candidates import wheels
 from bisector.candidates.source import Candidate, Source, bridge
@@ -53,7 +55,8 @@ class Releases(Source):
         )
 
     def earlier(self, rev: str) -> list[str]:
-        line = wheels.between(Version("0"), Version(rev), self.listed())
+        local = Version(rev).local
+        line = wheels.between(Version(f"0+{local}" if local else "0"), Version(rev), self.listed())
         return [str(version) for version in line[-2:0:-1]]
 
     def skipped(self) -> frozenset[str]:
@@ -71,6 +74,9 @@ class Releases(Source):
 
 def line_of(context: Context, name: str, first: Version, last: Version) -> list[Version]:
     """A package's releases from the one to the other, which may be the older."""
-    listed = sorted({one.version for one in index.uploads(name) if not one.is_yanked})
+    if name == PYTHON:
+        listed = [Version(python) for python in PYTHONS]
+    else:
+        listed = index.of(context.request.requirements).versions(name)
     line = wheels.between(min(first, last), max(first, last), listed)
     return line if first < last else line[::-1]

@@ -1,10 +1,7 @@
-"""Released wheels as ready-made builds. pip fetches them, so the user's index settings hold."""
+"""Which releases names stand for, and wheels that are used just as they are unpacked."""
 
-import os
 import platform
 import re
-import subprocess
-import sys
 import time
 import zipfile
 from collections.abc import Sequence
@@ -13,53 +10,67 @@ from typing import Any
 
 from packaging.version import Version
 
-from bisector.builds.pythons import PIP_SPEAKS
-from bisector.core.cache import Cache
+from bisector.builds import index
+from bisector.builds.index import Upload
+from bisector.core.cache import Cache, digest
 from bisector.core.errors import MachineFault, UserError
-from bisector.core.output import capture, first_error, machine_fault
 from bisector.core.progress import Progress
 from bisector.core.versions import as_version, release
 
 _LISTING_SECONDS = 24 * 3600
 
 
-def _pip(*args: str) -> subprocess.CompletedProcess[str]:
-    # The wheels hold no extension modules, so one that suits 3.6 suits any candidate's Python.
-    target = ["--python-version", "3.6", "--only-binary", ":all:", "--ignore-requires-python"]
-    for name in ("manylinux1", "manylinux2014"):
-        target += ["--platform", f"{name}_{platform.machine()}"]
-    target += ["--retries=2", "--disable-pip-version-check"]
-    return capture([sys.executable, "-m", "pip", *args, *target], env=os.environ | PIP_SPEAKS)
+def _wheels(package: str) -> list[Upload]:
+    """They hold no extension modules, so one for any Python 3 suits every candidate's."""
+    systems = re.compile(rf"any|(many)?linux\w*_{platform.machine()}")
+    return [
+        one
+        for one in index.of().uploads(package)
+        if any(systems.fullmatch(t.platform) and t.interpreter[2:3] == "3" for t in one.tags)
+    ]
 
 
 def available(cache: Cache, package: str) -> list[Version]:
-    """Every version that has a wheel for this machine, oldest first."""
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package):
-        raise UserError(f"--package {package!r} is not a package's name.")
-    listing = cache.root / "pins" / f"{package}.json"
-    known = cache.remembered(package)
+    """Every version that has a wheel for this machine, oldest first. Offline, as last seen."""
+    places = index.of().places
+    name = digest(package, places.first, places.indexes, places.links)
+    listing, known = cache.root / "pins" / f"{name}.json", cache.remembered(name)
     if not known or time.time() - listing.stat().st_mtime > _LISTING_SECONDS:
-        output = _pip("index", "versions", "--pre", package).stdout
-        if found := re.search(r"^Available versions: (.*)", output, re.M):
-            cache.remember(package, known := found[1].split(", "))
-        elif not known:
-            if machine_fault(output) or "Retrying" in output:
-                raise MachineFault(f"Could not reach the package index: {output.strip()[-400:]}")
-            raise UserError(f"The package index has no wheels of {package} for this machine.")
+        try:
+            known = list({str(one.version) for one in _wheels(package) if not one.is_yanked})
+            cache.remember(name, known)
+        except MachineFault:
+            if not known:
+                raise
+    if not known:
+        raise UserError(f"The package index has no wheels of {package} for this machine.")
     return sorted(map(Version, known))
 
 
 def find(name: str, versions: Sequence[Version]) -> Version | None:
-    """The wheel that a name means: for `1.2.1`, its newest `.postN`."""
-    wanted = as_version(name)
-    return max((v for v in versions if wanted in (v, release(v))), default=None)
+    """The release that a name means: for `1.2.1`, its newest `.postN`, or its one local build."""
+    if not (wanted := as_version(name)):
+        return None
+    if plain := [v for v in versions if wanted in (v, release(v))]:
+        return max(plain)
+    builds = sorted(v for v in versions if v.local and Version(v.public) == wanted)
+    if builds[1:]:
+        raise UserError(f"{name} has several builds. Name one: {', '.join(map(str, builds))}.")
+    return next(iter(builds), None)
 
 
 def between(old: Version, new: Version, versions: Sequence[Version]) -> list[Version]:
-    """The ends, and the newest wheel of each final release between them."""
-    newest = {release(v): v for v in sorted(versions) if not v.is_prerelease}
-    inner = [v for final, v in newest.items() if release(old) < final < release(new)]
-    return [old, *inner, new]
+    """The ends, and the newest upload of each final release between them.
+
+    Of local builds, only those of an end's kind count: the older's for as long as there is one.
+    """
+
+    def public(version: Version) -> Version:
+        return release(Version(version.public))
+
+    alike = [v for v in versions if v.local in (old.local, new.local) and not v.is_prerelease]
+    best = {public(v): v for v in sorted(alike, key=lambda v: (v.local == old.local, v))}
+    return [old, *(best[v] for v in sorted(best) if public(old) < v < public(new)), new]
 
 
 def key(package: str, version: str) -> str:
@@ -71,15 +82,14 @@ def unpack(cache: Cache, package: str, version: str, progress: Progress) -> Path
 
     def make(folder: Path) -> dict[str, Any]:
         progress.doing(f"Downloading {package} {version}")
-        for pause in (1, 3, 0):
-            done = _pip("download", "--no-deps", "--dest", str(folder), f"{package}=={version}")
-            if done.returncode == 0:
-                break
-            time.sleep(pause)
-        else:
-            cause = first_error(done.stdout)
-            raise MachineFault(f"Could not download {package} {version}: {cause}")
-        (wheel,) = folder.glob("*.whl")
+        files = [one for one in _wheels(package) if one.version == Version(version)]
+        if not files:
+            raise UserError(f"The package index has no wheel of {package} {version} any longer.")
+        best = min(files, key=lambda one: (one.is_yanked, not one.is_wheel_for("3.6")))
+        try:
+            index.of().download(best, wheel := folder / best.file)
+        except MachineFault as error:
+            raise MachineFault(f"Could not download {package} {version}: {error}") from error
         try:
             with zipfile.ZipFile(wheel) as archive:
                 for member in archive.infolist():

@@ -1,8 +1,11 @@
 """Names of releases."""
 
 import re
+from collections.abc import Iterable
 
 from packaging.version import InvalidVersion, Version
+
+_BEFORE_VERSION = re.compile(r"(?<!\d)(?=\d)")
 
 
 def as_version(text: str) -> Version | None:
@@ -13,15 +16,62 @@ def as_version(text: str) -> Version | None:
         return None
 
 
+def numbered(text: str) -> Version | None:
+    """As `as_version`, for what can only be a version: `23` is 23.0."""
+    try:
+        return Version(f"{text}.0" if text.isdigit() else text)
+    except InvalidVersion:
+        return None
+
+
 def release(version: Version) -> Version:
-    """The release of which this may be a later upload: 1.2.1 for 1.2.1.post1."""
-    return Version(version.public.split(".post")[0])
+    """The release of which this may be a later upload: 1.2.1 for 1.2.1.post1.
+
+    A local version such as 2.0+cpu is a build of its own, and so stays one.
+    """
+    local = f"+{version.local}" if version.local else ""
+    return Version(version.public.split(".post")[0] + local)
+
+
+def _split_tag(tag: str) -> tuple[str, Version] | None:
+    """The name in front, which may have digits of its own as `h5py-3.0` does, and the version."""
+    starts = [found.end() for found in _BEFORE_VERSION.finditer(tag)]
+    for start in [0] if tag[:1].isdigit() else starts:
+        number = tag[start:]
+        if version := as_version(number if "." in number else number.replace("_", ".")):
+            return tag[:start], version
+        if "." in number.partition("-")[0]:
+            break  # it is no version, and what follows is only its end
+    return None
 
 
 def in_tag(tag: str) -> Version | None:
     """The release that a tag names, after any prefix such as `release-` or the project's name."""
-    number = re.sub(r"^[A-Za-z][A-Za-z._/-]*(?=\d)", "", tag)
-    return as_version(number.replace("_", ".") if "." not in number else number)
+    return found[1] if (found := _split_tag(tag)) else None
+
+
+def tags_of(package: str, version: Version, tags: Iterable[str]) -> list[str]:
+    """Those that fit best, where a repository may hold several packages."""
+    own = _letters(package)
+
+    def rank(prefix: str) -> int:
+        name = _letters(re.sub(r"(?i)(^|[^a-z])(v|version|release|rel)(?![a-z])", "", prefix))
+        if name in (own, own.removeprefix("python"), f"py{own}", f"python{own}"):
+            return 0
+        return 1 if name in ("py", "python") else 3 if name else 2
+
+    split = {tag: found for tag in tags if (found := _split_tag(tag))}
+    for wanted in (version, Version(version.public), release(Version(version.public))):
+        if ranks := {tag: rank(prefix) for tag, (prefix, has) in split.items() if has == wanted}:
+            best = min(ranks.values())
+            # Where its own tags have its name, one with another name is another package's.
+            is_anothers = best == 3 and any(rank(prefix) < 2 for prefix, _ in split.values())
+            return [] if is_anothers else [tag for tag in ranks if ranks[tag] == best]
+    return []
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def final_releases(tags: list[str]) -> list[str]:

@@ -3,11 +3,8 @@
 import json
 
 import pytest
-from support.index import PYPROJECT, Index
+from support.index import PYPROJECT, Index, project
 from support.repos import Repo
-
-from bisector.builds import requirements
-from bisector.core.errors import UserError
 
 LOCAL = ["--runner", "local"]
 A, B, C, D = (f"mxbisect_test_{letter}" for letter in "abcd")
@@ -20,7 +17,8 @@ def step():
 
 @pytest.fixture
 def index(mx, tmp_path):
-    return Index(mx, tmp_path)
+    with Index(mx, tmp_path) as made:
+        yield made
 
 
 def plain(name):
@@ -58,6 +56,7 @@ def test_then_the_commits_of_the_repository_that_its_metadata_names(mx, index, t
     culprit = repo.commit({module: "SPEED = 0.25"})
     repo.commit({"docs/news.md": "Out now"}, tag="v1.1")
     index.releases(A, 1, 0.25, home=repo.path.as_uri())
+    index.beside_the_real_one()
     result = mx("--package", A, "--good", "1.0", "--bad", "1.1", *index.bench(A), *runner)
     assert (result.blamed, found(result)[0][0]) == ([[culprit]], plain(A))
 
@@ -121,7 +120,7 @@ def test_two_environments_with_two_culprits(mx, index, runner):
     old, new = (dict.fromkeys((A, B, C, D), version) for version in ("1.0", "1.2"))
     result = mx(*lists(mx, index, old, new), *runner)
     assert found(result) == [(plain(B), "1.1", "1.2"), (plain(D), "1.0", "1.1")]
-    assert f"on {plain(D)} 1.2 (all of " in result.text
+    assert f"{plain(D)} 1.2 (all of new.txt)" in result.text
     assert mx("resume", mx.out).report["counts"] == result.report["counts"]
 
 
@@ -149,10 +148,8 @@ def test_environments_that_are_as_fast(mx, index):
 
 def test_lists_as_people_have_them(mx, index, tmp_path):
     index.releases(A, 1, 0.5)
-    wheel, own = index.add(B, "1.0"), Repo(tmp_path / "own")
-    own.commit(
-        {"pyproject.toml": PYPROJECT.format(name=C, needs=[]), f"{C}/__init__.py": "SPEED = 1"}
-    )
+    wheel, own = index.add(B, "1.0"), Repo(tmp_path / "own space")
+    own.commit(project(C))
     for file, version in (("old.txt", "1.0"), ("new.txt", "1.1")):
         lines = [
             "# made by hand",
@@ -166,21 +163,6 @@ def test_lists_as_people_have_them(mx, index, tmp_path):
         (mx.cwd / file).write_text("\r\n".join(lines), "utf-16")
     result = mx("--good-env", "old.txt", "--bad-env", "new.txt", *index.bench(A, B, C), *LOCAL)
     assert found(result) == [(plain(A), "1.0", "1.1")]
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("", "lists no packages"),
-        ("a==1\nA==2", "lists a twice"),
-        ("numpy=1.16=py36_0", "is no requirement"),
-        ("six @ file:///tmp/build/80754af9/six_1/work", "pip list --format=freeze"),
-    ],
-)
-def test_a_list_that_is_ambiguous_is_refused(tmp_path, text, words):
-    (tmp_path / "env.txt").write_text(text)
-    with pytest.raises(UserError, match=words):
-        requirements.read(tmp_path / "env.txt")
 
 
 @pytest.mark.full

@@ -2,7 +2,7 @@
 packages."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,9 +10,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from bisector.builds import environments, index
+from bisector.builds import environments
 from bisector.builds.builder import Builder
-from bisector.builds.environments import Installer, NotInstallable, Pins
+from bisector.builds.environments import PYTHON, NotInstallable, Pins
+from bisector.builds.index.dating import Day
 from bisector.builds.recipe import Recipe
 from bisector.builds.toolchain import Toolchain
 from bisector.candidates import copies
@@ -20,66 +21,45 @@ from bisector.candidates.commits import Commits
 from bisector.candidates.releases import Releases
 from bisector.candidates.source import Broken, Candidate, Install
 from bisector.core.cache import digest, remove
-from bisector.core.context import Context
 from bisector.core.events import Built, Installed
 from bisector.core.output import first_error
 from bisector.history.paths import Rules
 from bisector.history.submodules import Submodules
-from bisector.projects.package.interpreter import Interpreter
+from bisector.projects.package.setting import Setting
 from bisector.runners.choice import RunnerChoice
-from bisector.runners.local import LocalRunner
 
 _UNUSED = ("*.md", "*.rst", ".github", "changelog*", "doc", "docs")
 
 
-@dataclass(frozen=True)
-class Setting:
-    """What all of a search's environments share."""
-
-    python: Interpreter
-    held: Pins  # each candidate gets these versions of what it needs, if it accepts them
-    others: list[str]  # requirements besides the package
-
-    def around(self, package: str, pins: Pins) -> "Setting":
-        """For one package, with all the rest of an environment as it is."""
-        return Setting(self.python, pins, [line for name, line in pins.items() if name != package])
-
-    def install(self, env: Path) -> Install:
-        prefix = self.python.prefix
-        prepend = {"PATH": [env / "bin"], "LD_LIBRARY_PATH": [prefix / "runtime"] if prefix else []}
-        variables = {"VIRTUAL_ENV": str(env), "PYTHONNOUSERSITE": "1"}
-        return Install(
-            variables, {k: v for k, v in prepend.items() if v}, [env, *filter(None, [prefix])]
-        )
-
-
 class PackageReleases(Releases):
-    """Installed on the host, which may compile them. With no package, only `pins` are installed."""
+    """With no package, only a candidate's `pins` are installed, as of `day`."""
 
     expected_seconds = 3.0
 
     def __init__(
         self,
-        context: Context,
         choice: RunnerChoice,
-        package: str,
         versions: list[Version],
-        setting: Callable[[], Setting],
-        python: str,
+        setting: Setting,
+        day: Day | None = None,
     ) -> None:
-        super().__init__(context, choice, package, versions)
-        self._setting, self._python = setting, python
-        self._place = copies.Place(context.cache, context.progress)
+        super().__init__(setting.context, choice, setting.package, versions)
+        self._setting, self._day = setting, day
+        self._place = copies.Place(self.context.cache, self.context.progress)
         self._has_compiled_code = False
 
+    @property
+    def edition(self) -> tuple[str, ...]:
+        return (digest(self._setting.way), "")
+
     def listed(self) -> list[Version]:
-        return sorted({one.version for one in index.uploads(self.package) if not one.is_yanked})
+        return self._setting.workshop.index.versions(self.package)
 
     def _toolchain(self, version: Version) -> Toolchain:
         return Toolchain()
 
     def group(self, candidate: Candidate) -> str:
-        return digest(candidate.rev, candidate.pins, candidate.spoiled_but)
+        return digest(self.edition, candidate.rev, candidate.pins, candidate.spoiled_but)
 
     def is_built(self, candidate: Candidate) -> bool:
         return (self.context.cache.copies / self.group(candidate)).exists()
@@ -98,7 +78,10 @@ class PackageReleases(Releases):
         return self._place.reserved()
 
     def ready(self, candidate: Candidate) -> Install | Broken:
-        setting, is_new = self._setting(), not self.is_built(candidate)
+        setting, is_new = (
+            self._setting.under(dict(candidate.pins or ())),
+            not self.is_built(candidate),
+        )
         (copy := self.context.cache.copies / self.group(candidate)).mkdir(exist_ok=True)
         try:
             with self._place.holding(copy) as place:
@@ -114,20 +97,15 @@ class PackageReleases(Releases):
         )
 
     def _fill(self, env: Path, candidate: Candidate, setting: Setting) -> None:
-        began, installer = (
-            time.monotonic(),
-            Installer(self.context.cache, setting.python.executable),
-        )
+        began, version = time.monotonic(), Version(candidate.rev)
         self.context.progress.doing(
             f"Installing {self.package} {candidate.rev}" if self.package else "Installing"
         )
         own = {self.package: f"{self.package}=={candidate.rev}"} if self.package else {}
-        if candidate.pins is None:
-            pins = installer.resolve("\n".join([*own.values(), *setting.others]), setting.held)
-        else:
-            pins = dict(candidate.pins) | own
-        installer.create(env, pins)
-        files = [file for name in own or pins for file in environments.files_of(env, name)]
+        pins = dict(setting.pins_of(version) if candidate.pins is None else candidate.pins) | own
+        pins.pop(PYTHON, None)
+        setting.installer(setting.day_of(version) if own else self._day).create(env, pins)
+        files = environments.files_of(env, own or pins)
         self._has_compiled_code |= any(".so" in file.suffixes for file in files)
         if candidate.spoiled_but is not None:
             copies.spoil_in_place(files)
@@ -135,8 +113,10 @@ class PackageReleases(Releases):
             self.context.on_build(Built(candidate.rev, "wheel", round(time.monotonic() - began, 3)))
 
     def describe(self) -> dict[str, str]:
+        way = self._setting.way
+        listed = "as listed" + f", under Python {way.python}" * self._setting.may_be_ours
         return {
-            "packages": f"{self.package or 'as listed'}, under Python {self._python}",
+            "packages": f"{self.package}, {way.describe()}" if self.package else listed,
             "runner": self.choice.describe(),
         }
 
@@ -150,32 +130,53 @@ class _Installing(Recipe):
 
 
 class PackageCommits(Commits):
-    """Installed on the host as releases are, and with the same dependencies where they can be."""
+    """Installed as releases are: as of `day`, and with what is `held` where they accept it."""
 
     def __init__(
         self,
-        context: Context,
         choice: RunnerChoice,
         submodules: Submodules,
         revs: Sequence[str],
-        package: str,
         setting: Setting,
+        day: Day | None,
+        held: Pins,
     ) -> None:
-        request = context.request
+        request = setting.context.request
         unused = tuple(path for path in _UNUSED if path not in (request.run or ""))
         rules = Rules(only=tuple(request.paths), ignore=tuple(request.ignore), unused=unused)
-        super().__init__(context, choice, submodules, rules, Toolchain(), revs)
-        self.package, self._setting, self.expected_seconds = package, setting, 5.0
+        super().__init__(setting.context, choice, submodules, rules, Toolchain(), revs)
+        self.package, self._setting, self.expected_seconds = setting.package, setting, 5.0
+        self._day = day
+        self._held = {name: pin for name, pin in held.items() if name != self.package}
+
+    @property
+    def edition(self) -> tuple[str, ...]:
+        return (digest(self._setting.way), "")
 
     @cached_property
     def builder(self) -> Builder:
-        return replace(super().builder, runner=LocalRunner())
+        setting = self._setting
+        pinned = [*self._held.values(), *setting.limits, *setting.others(self._day)]
+        return replace(super().builder, runner=setting.installer(self._day).runner(pinned))
+
+    @property
+    def _object_folders(self) -> list[Path]:
+        """Many builds ask git for their version."""
+        return [*self.repo.object_folders, self.submodules.git.folder / "objects"]
 
     def _recipe(self, toolchain: Toolchain) -> Recipe:
-        installer = Installer(self.context.cache, self._setting.python.executable)
-        held = {name: pin for name, pin in self._setting.held.items() if name != self.package}
-        env = installer.variables | self.context.request.build_option
-        return _Installing(installer.script(self._setting.others, held), env=env, installs=True)
+        setting, installer = self._setting, self._setting.installer(self._day)
+        script = installer.script(setting.others(self._day), self._held, setting.limits)
+        source = f"# from {setting.workshop.index.identity} as of {installer.day}"  # for the key
+        options = self.context.request.build_option
+        return _Installing(f"{source}\n{script}", env=options, installs=True)
+
+    def _with_pins(self, candidate: Candidate, env: Path) -> Installed:
+        if candidate.pins is not None:
+            pins = dict(candidate.pins)
+            without = environments.installed(env).keys() - pins.keys()
+            self._setting.installer(self._day).put(env, pins, without)
+        return Installed(candidate.rev, environments.installed(env))
 
     def _install(self, candidate: Candidate, tree: Path, folder: Path) -> Install:
         own = self._setting.install(folder / "env")
@@ -183,5 +184,5 @@ class PackageCommits(Commits):
         return replace(own, reads=[*own.reads, folder])
 
     def describe(self) -> dict[str, str]:
-        python = f"{self.package}, under Python {self._setting.python.version}"
-        return {"packages": python, "runner": self.choice.describe()}
+        packages = f"{self.package}, {self._setting.way.describe()}"
+        return {"packages": packages, "runner": self.choice.describe()}

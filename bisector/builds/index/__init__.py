@@ -1,0 +1,30 @@
+"""The package index: where it is, what it has, and what it had on a day."""
+
+from collections.abc import Collection
+
+from packaging.version import Version
+
+from bisector.builds.index.client import Index, of
+from bisector.builds.index.dating import Day, days_of
+from bisector.builds.index.pages import Upload
+from bisector.core.errors import UserError
+
+__all__ = ["Index", "Upload", "of", "released_by"]
+
+
+def uploads(package: str) -> list[Upload]:
+    return of().uploads(package)
+
+
+def released_by(
+    package: str, day: Day, among: Collection[Version], index: Index | None = None
+) -> Version:
+    """The newest final release that was out at the end of this day."""
+    every = days_of((index or of()).uploads(package))
+    if not (days := {version: first for version, first in every.items() if version in among}):
+        raise UserError(
+            f"The package index gives no dates for {package}. Name its releases instead."
+        )
+    if not (out := [v for v in days if days[v] <= day and not v.is_prerelease]):
+        raise UserError(f"{package} has no release by {day}; its first is of {min(days.values())}.")
+    return max(out)

@@ -1,0 +1,99 @@
+"""What the index had on a day. No I/O."""
+
+import datetime
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from packaging.version import Version
+
+from bisector.builds.index.pages import Upload
+
+Day = datetime.date
+# When each Python came out.
+PYTHONS = {
+    "3.6": Day(2016, 12, 23),
+    "3.7": Day(2018, 6, 27),
+    "3.8": Day(2019, 10, 14),
+    "3.9": Day(2020, 10, 5),
+    "3.10": Day(2021, 10, 4),
+    "3.11": Day(2022, 10, 24),
+    "3.12": Day(2023, 10, 2),
+    "3.13": Day(2024, 10, 7),
+    "3.14": Day(2025, 10, 7),
+}
+# Installers build through hooks that early setuptools lacks. That of this day, 57, has them, and
+# is the last that builds packages with `use_2to3`.
+_BUILD_TOOLS, _BUILD_TOOLS_DAY = ("setuptools", "wheel"), Day(2021, 7, 1)
+_REPRIEVES = (
+    0,
+    30,
+    365,
+)  # days that are added, in turn, for a package that nothing else will do for
+
+
+def minor(python: str) -> str:
+    return ".".join(python.split(".")[:2])
+
+
+def days_of(uploads: Iterable[Upload]) -> dict[Version, Day]:
+    """A release is of the day of its first file, though wheels may have been added for years."""
+    days: dict[Version, Day] = {}
+    for one in uploads:
+        if one.day:
+            days[one.version] = min(one.day, days.get(one.version, one.day))
+    return days
+
+
+@dataclass(frozen=True)
+class AsOf:
+    """The index as an installer is to see it. With no day, as it is."""
+
+    day: Day | None = None
+    python: str = ""
+    exact: Mapping[str, Version] = field(default_factory=dict)  # are there whatever their day
+    reprieves: Mapping[str, int] = field(default_factory=dict)
+
+    def later_for(self, packages: Iterable[str]) -> "AsOf":
+        more = {name: self.reprieves.get(name, 0) + 1 for name in packages}
+        return replace(self, reprieves={**self.reprieves, **more})
+
+    def of_one_build(self, package: str, uploads: Sequence[Upload]) -> Sequence[Upload]:
+        """`==2.0` also matches 2.0+rocm, which an installer would take for the newer."""
+        exact = self.exact.get(package)
+        if not exact or exact.local or all(one.version != exact for one in uploads):
+            return uploads
+        return [one for one in uploads if not one.version.local]
+
+    def out(self, package: str, uploads: Sequence[Upload]) -> Sequence[Upload]:
+        days = days_of(uploads)
+        if not (last := self._last_day(package, uploads, days)):
+            return uploads
+        exact = self.exact.get(package)
+        named = exact and exact.public
+        later = {v for v in days if days[v] > last and not (named and v.public == named)}
+        return [one for one in uploads if one.version not in later]
+
+    def _last_day(
+        self, package: str, uploads: Sequence[Upload], days: Mapping[Version, Day]
+    ) -> Day | None:
+        reprieves = self.reprieves.get(package, 0)
+        if not self.day or reprieves >= len(_REPRIEVES):
+            return None
+        day = self.day
+        if package in _BUILD_TOOLS:
+            born = PYTHONS.get(minor(self.python), _BUILD_TOOLS_DAY)
+            day = max(day, _BUILD_TOOLS_DAY, born)
+        day += datetime.timedelta(_REPRIEVES[reprieves])
+        final = [
+            one
+            for one in uploads
+            if one.version in days and not (one.is_yanked or one.version.is_prerelease)
+        ]
+        if not any(first <= day for first in days.values()):
+            return None  # it is younger, or was all uploaded again, so its days say nothing
+        if day < PYTHONS.get(minor(self.python), day) and any(one.tags for one in final):
+            # Under a later Python, its first release for that one is better than compiling.
+            fitting = (days[one.version] for one in final if one.is_wheel_for(self.python))
+            had_wheels = any(one.tags and days[one.version] <= day for one in final)
+            return max(day, min(fitting, default=day)) if had_wheels else day
+        return day

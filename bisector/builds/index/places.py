@@ -1,0 +1,95 @@
+"""Where packages come from: by pip's settings, uv's variables, and a requirements file's."""
+
+import ast
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from pip._internal.models.index import PyPI
+
+from bisector.core.errors import UserError
+from bisector.core.output import capture
+
+# What pip prints is read, so the user's wish for silence or colour doesn't apply.
+PIP_SPEAKS = {"PIP_QUIET": "0", "PIP_VERBOSE": "0", "PIP_NO_COLOR": "1", "PIP_JSON": "0"}
+_SETTING = re.compile(r"^(global|install|:env:)\.([\w-]+)=('.*'|\".*\")$", re.M)
+_SECTIONS = ["global", "install", ":env:"]  # the later wins
+
+
+@dataclass(frozen=True)
+class Places:
+    """All are URLs, and may hold a login."""
+
+    first: tuple[str, ...]  # uv's own: one that has a name is the only one that is asked for it
+    indexes: tuple[str, ...]  # pip's: their files are pooled
+    links: tuple[str, ...]  # pages and folders with the files of any package
+    trusted: tuple[str, ...] = ()  # hosts whose certificates aren't checked
+    cert: str = ""
+    client_cert: str = ""
+    proxy: str = ""
+    timeout: float = 15
+    retries: int = 5
+
+
+def configured(options: Sequence[tuple[str, str]] = ()) -> Places:
+    """`options` are a requirements file's, by their long names."""
+    ours = {k: v for k, v in os.environ.items() if k.startswith(("PIP_", "XDG_CONFIG", "HOME"))}
+    return combined(_pip_settings(frozenset(ours.items())), os.environ, options)
+
+
+@cache
+def _pip_settings(variables: frozenset[tuple[str, str]]) -> dict[str, str]:
+    env = os.environ | dict(variables) | PIP_SPEAKS
+    said = capture([sys.executable, "-m", "pip", "config", "list"], env=env)
+    if said.returncode:
+        raise UserError(f"Can't read pip's settings: {said.stdout.strip()[-500:]}")
+    found = sorted(_SETTING.findall(said.stdout), key=lambda one: _SECTIONS.index(one[0]))
+    return {name: ast.literal_eval(value) for _, name, value in found}
+
+
+def combined(
+    pip: Mapping[str, str], env: Mapping[str, str], options: Sequence[tuple[str, str]]
+) -> Places:
+    def listed(name: str) -> list[str]:
+        return [*pip.get(name, "").split(), *(value for key, value in options if key == name)]
+
+    def of_uv(*names: str) -> list[str]:
+        words = (word for name in names for word in env.get(name, "").split())
+        return [re.sub(r"^[\w.-]+=", "", word) for word in words]  # an index may be given a name
+
+    default = [PyPI.simple_url]
+    main = (listed("index-url")[::-1] or of_uv("UV_DEFAULT_INDEX", "UV_INDEX_URL") or default)[0]
+    first, indexes = of_uv("UV_INDEX", "UV_EXTRA_INDEX_URL"), [main, *listed("extra-index-url")]
+    if any(
+        word.lower() not in ("0", "false", "f", "no", "n", "off") for word in listed("no-index")
+    ):
+        first, indexes = [], []
+    links = [*listed("find-links"), *filter(None, env.get("UV_FIND_LINKS", "").split(","))]
+    try:
+        timeout = float(pip.get("timeout") or pip.get("default-timeout") or Places.timeout)
+        retries = int(pip.get("retries") or Places.retries)
+    except ValueError as error:
+        raise UserError(f"pip's timeout or retries is set to no number: {error}") from error
+    return Places(
+        _urls(first),
+        _urls(indexes),
+        _urls(links),
+        trusted=(*listed("trusted-host"), *of_uv("UV_INSECURE_HOST")),
+        cert=pip.get("cert") or env.get("SSL_CERT_FILE", ""),
+        client_cert=pip.get("client-cert") or env.get("SSL_CLIENT_CERT", ""),
+        proxy=pip.get("proxy", ""),
+        timeout=timeout,
+        retries=retries,
+    )
+
+
+def _urls(places: Sequence[str]) -> tuple[str, ...]:
+    def url(place: str) -> str:
+        is_path = not re.match(r"(https?|file):", place)
+        return Path(place).expanduser().resolve().as_uri() if is_path else place
+
+    return tuple(dict.fromkeys(map(url, places)))

@@ -1,0 +1,102 @@
+"""conda's lists. Their Python packages are taken from the package index, by their names there."""
+
+import re
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from bisector.builds import requirements
+from bisector.builds.listings.listing import Listing
+from bisector.core.errors import UserError
+from bisector.core.versions import numbered
+
+_MARKS = re.compile(
+    r"^(# packages in environment at|#? *Name +Version +Build|@EXPLICIT|[\w.-]+=\d[^=\s]*=\w"
+    r"|python=\d|python +\d[\d.]+ +\w+)",
+    re.M,
+)
+_ADDRESS = re.compile(r"\S*/([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)(?:#.*)?")
+_SPEC = re.compile(r"(?:\S+::)?([\w.-]+)(?:(?:\s*==?\s*|\s+)(\d[\w.+!]*)(?:[=\s]+(\S+).*)?|(.*))")
+_PYTHON_BUILD = re.compile(r"py(\d|h|_|pi_)")
+_NO_PACKAGE = re.compile(r"_|python[_-]abi$|conda$|conda-")  # though built for a Python
+_ON_THE_INDEX = {
+    "brotli-python": "brotli",
+    "dask-core": "dask",
+    "matplotlib-base": "matplotlib",
+    "msgpack-python": "msgpack",
+    "py-lightgbm": "lightgbm",
+    "py-xgboost": "xgboost",
+    "pyqt": "pyqt5",
+    "pytables": "tables",
+    "python-blosc": "blosc",
+    "python-duckdb": "duckdb",
+    "python-fastjsonschema": "fastjsonschema",
+    "python-flatbuffers": "flatbuffers",
+    "python-graphviz": "graphviz",
+    "python-tzdata": "tzdata",
+    "python-xxhash": "xxhash",
+    "pytorch": "torch",
+    "seaborn-base": "seaborn",
+}
+
+
+def is_list(text: str) -> bool:
+    return bool(_MARKS.search(text))
+
+
+def lines(listing: Listing, text: str) -> None:
+    """Of `conda list`: plain, or with --export or --explicit. mamba's are alike."""
+    for line in map(str.strip, text.splitlines()):
+        if line and not re.match(r"[#@─-]|List of packages|Name +Version", line):
+            found = _ADDRESS.fullmatch(line)
+            package(listing, *found.groups()) if found else _spec(listing, line)
+
+
+def yaml(listing: Listing, text: str) -> None:
+    import yaml  # slow to import, and most searches have no need of it
+
+    try:
+        environment(listing, yaml.load(text, yaml.BaseLoader))  # which reads all as text
+    except yaml.YAMLError as error:
+        raise UserError(f"Can't read {listing.path} as YAML: {error}") from error
+
+
+def environment(listing: Listing, exported: dict[str, Any]) -> None:
+    """Of `conda env export`, or written by hand."""
+    for entry in exported["dependencies"]:
+        if isinstance(entry, str):
+            _spec(listing, entry)
+            continue
+        of_pip = requirements.parse("\n".join(entry["pip"]), listing.path).items
+        names = {one.name for one in of_pip}  # which pip has put in the place of conda's
+        listing.needs = [one for one in listing.needs if one.name not in names] + of_pip
+        listing.of_conda -= names
+
+
+def _spec(listing: Listing, text: str) -> None:
+    found = _SPEC.fullmatch(text.strip())
+    if not found or not (found[2] or found[1] == "pip"):
+        raise UserError(
+            f"{listing.path} has `{text[:200]}`, which is no package with an exact version. Make "
+            "the list with `conda env export` or `conda list`."
+        )
+    if found[2]:
+        package(listing, found[1], found[2], found[3] or "")
+
+
+def package(listing: Listing, name: str, version: str, build: str) -> None:
+    """With no build to tell by, it is a Python package if the index has that release."""
+    name, is_of_pip = canonicalize_name(name) if name[0] != "_" else name, build.startswith("pypi")
+    if name == "python":
+        listing.python = version
+    elif is_of_pip:
+        listing.needs = [one for one in listing.needs if one.name != name]
+        listing.of_conda.discard(name)
+        listing.pin(name, version)
+    elif _NO_PACKAGE.match(name):
+        return
+    elif (build and not _PYTHON_BUILD.search(build)) or not numbered(version):
+        listing.native[name] = version
+    elif all(one.name != _ON_THE_INDEX.get(name, name) for one in listing.needs):
+        listing.pin(name := _ON_THE_INDEX.get(name, name), version)
+        listing.of_conda.add(name)

@@ -1,0 +1,84 @@
+"""What pip shows of an environment, and the folder in which it finds that."""
+
+import json
+import re
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from bisector.builds.listings.listing import Listing
+from bisector.core.errors import UserError
+from bisector.core.files import read_text
+
+_HEADING = re.compile(r"^([ \t]*Package[ \t]+Version.*)\n([ \t]*-[- \t]*$)?", re.M)
+_ROW = re.compile(r"\s*([\w.-]+)\s+(\d\S*)(.*)")
+_CHATTER = re.compile(r"\[notice\]|WARNING|DEPRECATION|You (are|should)|Note: |#|```")
+
+
+def row(listing: Listing, name: str, version: str, editable_at: str | None) -> None:
+    if editable_at:
+        listing.add_editable(name, version, editable_at)
+    else:
+        listing.pin(name, version)
+
+
+def table(listing: Listing, text: str) -> bool:
+    """That of `pip list`. False if the text is no such table."""
+    if not (heading := _HEADING.search(text)):
+        return False
+    is_verbose = "Installer" in heading[1]  # and so has a location for every package
+    for line in text[heading.end() :].splitlines():
+        if found := _ROW.fullmatch(line):
+            places = re.findall(r"(?:^|\s)((?:/|[A-Z]:\\).*?)(?=\s+/|\s\s|\s*$)", found[3])
+            if is_verbose and places:
+                places = [re.sub(r" \w+$", "", place) for place in places[1:]]
+            row(listing, found[1], found[2], next(iter(places), None))
+        elif line.strip() and not _CHATTER.match(line.strip()):
+            raise UserError(f"{listing.path} has `{line[:200]}`, which is no row of `pip list`.")
+    return True
+
+
+def folder(listing: Listing) -> None:
+    """A virtual environment, or one of conda's. Nothing in it is run."""
+    root = listing.path
+    sites = sorted({site.resolve() for site in root.glob("lib/python3.*/site-packages")})
+    if len(sites) != 1:
+        raise UserError(
+            f"{root} is no folder of a virtual environment: it should have one "
+            "lib/python3.*/site-packages. Give what `pip freeze` prints in it."
+        )
+    said = read_text(root / "pyvenv.cfg") if (root / "pyvenv.cfg").is_file() else ""
+    if re.search(r"(?mi)^include-system-site-packages *= *true", said):
+        raise UserError(
+            f"{root} also sees the system's packages. Give what its `pip list` prints instead."
+        )
+    versions = re.findall(r"(?m)^version(?:_info)? *= *(\d+\.\d+(?:\.\d+)?)", said)
+    for record in root.glob("conda-meta/*.json"):
+        name, version, build = record.stem.rsplit("-", 2)
+        versions += [version] if name == "python" else []
+        if name != "python" and not build.startswith("py"):
+            listing.native[name] = version
+    listing.python = next(iter(versions), sites[0].parent.name.removeprefix("python"))
+    for one in distributions(path=[str(sites[0])]):
+        if one.metadata.get_all("Name"):  # which what is left of a failed uninstall lacks
+            _installed(listing, one)
+    for link in sites[0].glob("*.egg-link"):
+        place = Path(*read_text(link).splitlines()[:2])
+        listing.add_editable(link.stem, "", str(sites[0] / place))
+
+
+def _installed(listing: Listing, one: Distribution) -> None:
+    name, origin = one.metadata["Name"], json.loads(one.read_text("direct_url.json") or "{}")
+    if (one.read_text("INSTALLER") or "conda").strip() == "conda" and listing.native:
+        listing.of_conda.add(canonicalize_name(name))
+        return listing.pin(name, one.version)
+    inside = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+    if vcs := origin.get("vcs_info"):
+        listing.add(f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}{inside}")
+    elif "dir_info" in origin:
+        listing.add_editable(name, one.version, origin["url"] + inside)
+    elif origin:
+        listing.add(f"{name} @ {origin['url']}{inside}")
+    else:
+        listing.pin(name, one.version)

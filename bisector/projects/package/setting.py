@@ -1,0 +1,136 @@
+"""What all of a search's environments share, and what each of them gets."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from bisector.builds import environments
+from bisector.builds.environments import PYTHON, Installer, Pins, version_in
+from bisector.builds.index.dating import PYTHONS, Day, days_of, minor
+from bisector.builds.requirements import Need, Needs
+from bisector.builds.workshop import Workshop
+from bisector.candidates.source import Install
+from bisector.core.context import Context
+from bisector.projects.package import interpreter
+from bisector.projects.package.interpreter import Interpreter
+from bisector.projects.package.ways import Way
+
+_NO_SETUPTOOLS = PYTHONS["3.12"]  # until then every environment had it, so few declared it
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Nothing is installed or resolved until it is asked for."""
+
+    context: Context
+    workshop: Workshop
+    way: Way
+    needs: Needs  # besides the package
+    package: str = ""
+    ends: Sequence[Version] = ()
+    may_be_ours: bool = True  # the Python
+    _pins: dict[Version, dict[str, str]] = field(default_factory=dict, init=False)
+
+    def around(self, package: str, pins: Pins) -> "Setting":
+        """For one package, with all the rest of an environment as it is."""
+        rest = [Need(name, line) for name, line in pins.items() if name not in (package, PYTHON)]
+        own = version_in(pins.get(package, ""))
+        return replace(
+            self.under(pins), needs=Needs(rest), package=package, ends=[own] if own else []
+        )
+
+    def under(self, pins: Pins) -> "Setting":
+        """With the Python that these name. Pythons that are compared all come from one maker."""
+        if PYTHON not in pins:
+            return self
+        python = pins[PYTHON].partition("==")[2]
+        return replace(self, way=self.way._replace(python=python), may_be_ours=False)
+
+    @cached_property
+    def python(self) -> Interpreter:
+        may_be_ours = self.may_be_ours and self.workshop.is_local
+        return interpreter.obtain(self.context, self.way.python, may_be_ours)
+
+    def installer(self, day: Day | None) -> Installer:
+        day, python = day if self.way.is_dated else None, self.python
+        cache, formats = self.context.cache, self.needs.formats
+        return Installer(cache, python.executable, self.workshop, python.version, day, formats)
+
+    def install(self, env: Path) -> Install:
+        prefix = self.python.prefix
+        prepend = {"PATH": [env / "bin"], "LD_LIBRARY_PATH": [prefix / "runtime"] if prefix else []}
+        variables = {"VIRTUAL_ENV": str(env), "PYTHONNOUSERSITE": "1"}
+        return Install(
+            variables, {k: v for k, v in prepend.items() if v}, [env, *filter(None, [prefix])]
+        )
+
+    def others(self, day: Day | None) -> list[str]:
+        """What an environment of that day has besides the package."""
+        lines = [one.line for one in self.needs.items]
+        is_then = bool(self.way.is_dated and day and day < _NO_SETUPTOOLS)
+        if (
+            (is_then or self.way.dependencies == "declared")
+            and PYTHONS.get(minor(self.way.python), Day.max) < _NO_SETUPTOOLS
+            and "setuptools" not in (self.package, *(one.name for one in self.needs.items))
+            and self.workshop.index.versions("setuptools")
+        ):
+            lines.append("setuptools" if is_then else "setuptools<58")
+        return lines
+
+    @property
+    def limits(self) -> list[str]:
+        return [one.line for one in self.needs.constraints if one.name != self.package]
+
+    def day_of(self, version: Version) -> Day | None:
+        return days_of(self.workshop.index.files(self.package, version)).get(version)
+
+    def pins_of(self, version: Version) -> dict[str, str]:
+        """All that a release is installed with, and itself."""
+        if version not in self._pins:
+            is_declared = self.way.dependencies == "declared"
+            preferred = self._declared(version) if is_declared else self._held
+            self._pins.setdefault(version, self._resolve(version, preferred))
+        return self._pins[version]
+
+    def _resolve(self, version: Version, preferred: Pins) -> dict[str, str]:
+        # What is there from the older end on stays, so that it makes no step of its own.
+        others = self.others(self.day_of(min([version, *self.ends])))
+        installer = self.installer(self.day_of(version))
+        return installer.resolve(
+            [f"{self.package}=={version}", *others], preferred, (), self.limits
+        )
+
+    @cached_property
+    def _held(self) -> Pins:
+        """Dependencies that both ends accept, wherever there are such."""
+        held, ends = dict[str, str](), sorted(self.ends)
+        if self.way.dependencies == "own" or not ends:
+            return held
+        held |= (older := self._resolve(ends[0], held))
+        held |= (newer := self._resolve(ends[-1], held) if ends[1:] else older)
+        if any(newer.get(name, pin) != pin for name, pin in older.items() if name != self.package):
+            held |= (older := self._resolve(ends[0], held))
+        self._pins.update({ends[0]: older, ends[-1]: newer})
+        return held
+
+    def _declared(self, version: Version) -> Pins:
+        """The oldest release of each dependency for which it names a lower bound."""
+        with self.context.cache.slot() as folder:
+            own = {self.package: f"{self.package}=={version}"}
+            self.installer(None).create(folder / "env", own)
+            about = environments.metadata_of(folder / "env", self.package)
+        found = dict[str, str]()
+        for line in about.get_all("Requires-Dist", []):
+            with suppress(InvalidRequirement):
+                name, bounds = canonicalize_name((one := Requirement(line)).name), one.specifier
+                is_bound = any(bound.operator in (">=", ">", "~=") for bound in bounds)
+                if is_bound and "extra" not in str(one.marker):
+                    for oldest in list(bounds.filter(self.workshop.index.versions(name)))[:1]:
+                        found.setdefault(name, f"{name}=={oldest}")
+        return found

@@ -1,0 +1,171 @@
+"""Two environments as a project. No one package is that until the search has found it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from bisector.builds import listings
+from bisector.builds.environments import PYTHON, NotInstallable, Pins, version_in
+from bisector.builds.index import Upload
+from bisector.builds.index.dating import Day, days_of, minor
+from bisector.builds.listings import Listing
+from bisector.builds.requirements import Need
+from bisector.candidates.swaps import Swaps
+from bisector.core.context import Context
+from bisector.core.errors import UserError
+from bisector.history.repository import Origin
+from bisector.projects.package.environments import PackageReleases
+from bisector.projects.package.interpreter import OURS
+from bisector.projects.package.one_package import PackageProject
+
+_MOST_NAMED = 12
+
+
+class EnvironmentsProject(PackageProject):
+    """Its candidates are mixtures of the two."""
+
+    def __init__(self, context: Context, origin: Origin) -> None:
+        super().__init__(context, origin, "")
+        request = context.request
+        self._lists = [listings.read(Path(str(one))) for one in (request.good_env, request.bad_env)]
+        self._names: Sequence[str] = ()
+        self._notes: list[str] = []
+        self._days: list[Day | None] = []
+
+    def describe(self) -> dict[str, str]:
+        return {}
+
+    def _everything(self) -> list[Need]:
+        return [*super()._everything(), *(one for listed in self._lists for one in listed.needs)]
+
+    def swaps(self, names: Sequence[str]) -> Swaps:
+        self._names = names
+        self.context.progress.doing("Looking the packages up")
+        every = (one for listed in self._lists for one in listed.needs)
+        self._index.look_up(one.name for one in every if version_in(one.text))
+        self._notes += _what_is_not_compared([self._without_condas_own(one) for one in self._lists])
+        files = [self._files(listed) for listed in self._lists]
+        # An environment is no older than the last release in it.
+        days = [[day for one in side for day in days_of(one).values()] for side in files]
+        self._days = [max(side, default=None) for side in days]
+        day = min(filter(None, self._days), default=None)
+        if python := next(filter(None, (listed.python for listed in self._lists)), None):
+            in_turn = self._ways([], day, [])[:1]
+            if "python" not in self.context.request.toolchain:
+                in_turn = [in_turn[0]._replace(python=minor(python))]
+        else:
+            within = tuple(listed.pythons for listed in self._lists)
+            in_turn = self._ways([*files[0], *files[1]], day, [], within)
+        # All that is listed stays as it is, so only another Python is worth another try.
+        self._ways_left = list({way.python: way for way in in_turn[::-1]}.values())
+        self._ways_left.sort(key=in_turn.index)
+        failures = []
+        while self._ways_left:
+            self._set(self._ways_left)
+            try:
+                return self._source()
+            except NotInstallable as error:
+                failures.append(error)
+        raise failures[0]
+
+    def _gist(self, rev: str) -> object:
+        return self.setting.way
+
+    def _without_condas_own(self, listed: Listing) -> Listing:
+        for one in [one for one in listed.needs if one.name in listed.of_conda]:
+            if (version := version_in(one.text)) and not self._index.files(one.name, version):
+                listed.needs.remove(one)
+                listed.native[one.name] = str(version)
+        return listed
+
+    def _files(self, listed: Listing) -> list[list[Upload]]:
+        """Of each of the pins that apply under every Python."""
+        found, old, new = [], listed.under("3.6"), listed.under(listed.python or OURS)
+        for name, one in new.items():
+            if (version := version_in(one.text)) and old.get(name) == one:
+                builds = self._index.uploads(name)
+                files = [f for f in builds if version in (f.version, Version(f.version.public))]
+                if not files:
+                    raise UserError(
+                        f"The package index has no {one.text}. Correct that line of {listed.path}, "
+                        "or add its index to pip's settings."
+                    )
+                found.append(files)
+        return found
+
+    def _pythons(self) -> list[Pins]:
+        """Each side's as a pin, if the two differ in it."""
+        old, new = (listed.python for listed in self._lists)
+        if not (old and new) or "python" in self.context.request.toolchain:
+            return [{}, {}]
+        if minor(old) != minor(new):
+            old, new = minor(old), minor(new)
+        elif old == new or minor(old) in (old, new):
+            return [{}, {}]
+        return [{PYTHON: f"{PYTHON}=={old}"}, {PYTHON: f"{PYTHON}=={new}"}]
+
+    def _source(self) -> Swaps:
+        """Each list with what it leaves out, which is the same for both where it can be."""
+        pythons, held, pins = self._pythons(), dict[str, str](), [dict[str, str]()] * 2
+        first_day = min(filter(None, self._days), default=None)
+        self.context.progress.doing("Resolving the environments")
+        for side in sorted((0, 1), key=lambda side: self._days[side] or Day.min):
+            setting = self.setting.under(pythons[side])
+            lines = [one.text for one in self._lists[side].under(setting.way.python).values()]
+            wanted = [*lines, *setting.others(first_day)]
+            try:
+                found = setting.installer(self._days[side]).resolve(
+                    wanted, held, lines, setting.limits
+                )
+            except NotInstallable as error:
+                problem = (
+                    f"{self._names[side]} can't be installed under Python {setting.way.python}"
+                )
+                raise NotInstallable(f"{problem} (--python chooses another): {error}") from error
+            pins[side], held = found | dict(pythons[side]), held | found
+        if pins[0] == pins[1]:
+            same = f"{' and '.join(self._names)} come to the same packages and versions."
+            raise UserError(" ".join([same, *self._notes]))
+        if pythons[0]:
+            self.setting = replace(self.setting, may_be_ours=False)
+            pins[0] = self._in_order_of_swapping(pins[0], pins[1][PYTHON].partition("==")[2])
+        day = max(filter(None, self._days), default=None)
+        empty = PackageReleases(self._choice, [Version("0")], self.setting, day)
+        swaps = Swaps(empty, empty.candidate("0"), dict(zip(self._names, pins, strict=True)))
+        swaps.notes += self._notes
+        return swaps
+
+    def _in_order_of_swapping(self, old: Pins, python: str) -> dict[str, str]:
+        """What has no wheel for the new Python goes before it, so that most mixtures install."""
+
+        def place(name: str) -> int:
+            if name == PYTHON:
+                return 1
+            files = self._index.files(name, version) if (version := version_in(old[name])) else []
+            is_compiled = any(one.tags for one in files)
+            return 0 if is_compiled and not any(one.is_wheel_for(python) for one in files) else 2
+
+        return {name: old[name] for name in sorted(old, key=place)}
+
+
+def _what_is_not_compared(lists: Sequence[Listing]) -> list[str]:
+    good, bad = lists
+    notes = []
+    if good.native or bad.native or good.of_conda or bad.of_conda:
+        notes.append("The packages come from the package index, and not from conda.")
+    if changed := sorted({name for name, _ in good.native.items() ^ bad.native.items()}):
+        more = f" and {len(changed) - _MOST_NAMED} more" if changed[_MOST_NAMED:] else ""
+        notes.append(
+            f"These differ too, but only conda has them, so they aren't searched: "
+            f"{', '.join(changed[:_MOST_NAMED])}{more}."
+        )
+    for one in good.needs:
+        was, now = good.editable.get(one.name), bad.editable.get(one.name)
+        if was and now and was != now and one in bad.needs:
+            notes.append(
+                f"{one.name} was {was} and then {now}, but both sides get it as it is now in "
+                f"{one.path}. To search its commits, use --package with --repo."
+            )
+    return notes
