@@ -20,6 +20,7 @@ from bisector.builds.index.dating import AsOf, Day, days_of
 from bisector.builds.requirements import name_of
 from bisector.builds.workshop import InWorkshop, Workshop
 from bisector.core.cache import Cache
+from bisector.core.context import Context
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.output import machine_fault
 from bisector.core.progress import Progress
@@ -71,6 +72,11 @@ class Installer:
     version: str = ""  # of the Python
     day: Day | None = None
     formats: Sequence[str] = ()  # lines that choose between wheels and source archives
+
+    @classmethod
+    def of(cls, context: Context, choice: RunnerChoice, python: Path) -> "Installer":
+        workshop = Workshop(context.cache, choice, index.of(), context.progress)
+        return cls(context.cache, python, workshop)
 
     @property
     def _workshop(self) -> Workshop:

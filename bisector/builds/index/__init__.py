@@ -12,10 +12,6 @@ from bisector.core.errors import UserError
 __all__ = ["Index", "Upload", "of", "released_by"]
 
 
-def uploads(package: str) -> list[Upload]:
-    return of().uploads(package)
-
-
 def released_by(
     package: str, day: Day, among: Collection[Version], index: Index | None = None
 ) -> Version:
