@@ -11,7 +11,7 @@ from typing import TypeVar
 from bisector.builds import toolchain
 from bisector.builds.environments import Pins
 from bisector.candidates.source import Candidate, Source
-from bisector.core import machine
+from bisector.core import machine, variables
 from bisector.core.cache import Cache
 from bisector.core.context import Context
 from bisector.core.errors import GpuUnfit, StartOver, UserError
@@ -21,6 +21,7 @@ from bisector.core.journal import Journal
 from bisector.core.progress import Progress
 from bisector.core.request import Request
 from bisector.core.versions import as_version, is_date
+from bisector.history import named_scripts
 from bisector.history.repository import Origin, checkout_root
 from bisector.measure import workload as workloads
 from bisector.measure.processes import ProcessMeasurer
@@ -133,6 +134,10 @@ def make(request: Request, cache: Cache, progress: Progress) -> Plan:
         plan = _offering(gpus, plan)
     if "gpu_memory" in request.metrics and not (context.gpu or context.offered):
         raise UserError(f"--metric gpu_memory needs a GPU, and the device is the {plan.device}.")
+    texts = [*plan.named_files.texts(), *request.against, *request.build_option.values()]
+    if plan.source.kind == "commit":
+        texts.append(named_scripts.text_of(plan.project.repo, plan.revs, texts))
+    variables.heed(texts, request.ignore_env)
     has_ends = not (request.revs or request.base or request.good_env) and len(plan.revs) == 2
     return replace(plan, revs=_ends(plan)) if has_ends else plan
 

@@ -188,7 +188,7 @@ class ProcessMeasurer:
         """Fetch the data and compile the user's program, outside any measured run."""
         if command := self._context.request.prepare:
             job = self._job(runner, ["sh", "-c", command], install, Variant())
-            with self._named.watched():
+            with self._named.watched(once=True):
                 prepare.once(self._context, self._journal, runner, job)
             prepare.link(self._context, self._journal, job.cwd)
         if argv := self._workload.compile(install, self._scratch):
