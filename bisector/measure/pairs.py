@@ -79,6 +79,14 @@ class Pairs:
         is_short = self._longest() < _SHORTEST and not self._insists
         return "it ends within a few slices" if is_short else None
 
+    def instead(self) -> dict[str, str]:
+        """Variables for the whole runs that stand in for turns. Like a pair, those of a `step()`
+        that starts quickly are short, since more processes tell more than longer ones."""
+        first = next((run.figures for run in self._journal.of(Run) if "init" in run.figures), None)
+        if not (first and self._steps and self._journal.of(Pairing)):
+            return {}
+        return {"MXBISECT_SECONDS": str(tally.brief(first["init"] + first["first_batch"]))}
+
     def _longest(self) -> float:
         return max((run.seconds for run in self._journal.of(Run) if run.value), default=math.inf)
 

@@ -215,7 +215,7 @@ class ProcessMeasurer:
     def _job(self, runner: Runner, argv: list[str], install: Install, variant: Variant) -> Job:
         context, work = self._context, self._journal.work
         job = self._workload.job(argv, install, variant, work)
-        env, writes = dict(context.tuning), list(job.writes)
+        env, writes = context.tuning | self._pairs.instead(), list(job.writes)
         # The size of the environment shifts the stack, and with it the speed; so it is never fixed.
         env["MXBISECT_PADDING"] = "x" * random.randrange(_MOST_PADDING)
         env["LC_NUMERIC"] = "C"

@@ -27,6 +27,11 @@ def enough(min_change: float, series: Iterable[Sequence[float]]) -> float:
     return max(_OF_LEAST * min_change, _OF_SCATTER * scatter)
 
 
+def brief(starting: float) -> float:
+    """The part of its usual second for which a run steps, if it took this long to get ready."""
+    return min(1.0, max(_LEAST_PART, 2 * starting))
+
+
 @dataclass
 class Tally:
     """The workload would have run for `seconds` and `fewest` steps alone.

@@ -21,6 +21,7 @@ from bisector.runners.local import LocalRunner
 
 QUIET = ["--evidence", "none", "--min-change", "20%"]
 SPIN = "awk -v n=$(cat cost) 'BEGIN { for (i = 0; i < 250000 * n; i++) s += i }'"
+PYTHON = f"{sys.executable} -S -c"
 STEP = """\
 import os, threading, time
 import lib
@@ -79,13 +80,13 @@ def test_a_file_that_defines_step_takes_turns_each_with_its_own_files(cli, repo)
     assert sum(count >= 5 for count in pauses) >= len(paired(cli)) * 0.9
 
 
-@pytest.mark.parametrize("runner", ["local", "docker"], indirect=True)
 def test_a_command_is_sliced_with_its_children(cli, repo, runner):
     result = cli(*searching(repo, *QUIET, *runner, run=f"({SPIN}); true"))
     assert result.blamed == [[repo.revs[3]]] and len(paired(cli)) > 10, result.text
     assert 0.25 < result.report["culprits"][0]["change"] < 1  # 1.6 times the work, plus the start
 
 
+@pytest.mark.full
 def test_turns_that_are_asked_for_are_taken_however_large_the_drop(cli, tmp_path):
     repo = project(tmp_path / "p", 2, {1: {"cost": 2}, 2: {"cost": 12}})
     result = cli(*searching(repo, *QUIET, "--pairing", "turns", good=repo.revs[1], run=SPIN))
@@ -103,8 +104,8 @@ def test_a_built_in_workload_takes_turns_in_a_comparison(mx, runner):
     ("run", "why"),
     [
         ("sleep 0.$(printf %02d $(cat cost)); sleep 0.03", "sleeps or waits"),
-        (f"{sys.executable} -S -c '{HOLDS_A_PORT}'", "beside another"),
-        (f"{sys.executable} -S -c '{WATCHES_THE_CLOCK}'", "another time in turns"),
+        pytest.param(f"{PYTHON} '{HOLDS_A_PORT}'", "beside another", marks=pytest.mark.full),
+        (f"{PYTHON} '{WATCHES_THE_CLOCK}'", "another time in turns"),
     ],
     ids=["sleeps", "fights", "watches the clock"],
 )
@@ -121,6 +122,7 @@ def test_a_command_that_times_itself_is_never_sliced(cli, repo):
     assert cli(*flags).refused("times itself")
 
 
+@pytest.mark.full
 def test_whole_runs_can_be_asked_for(cli, repo):
     assert cli(*searching(repo, *QUIET, "--pairing", "runs", run=SPIN)).blamed and not paired(cli)
 

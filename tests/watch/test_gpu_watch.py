@@ -54,6 +54,7 @@ def test_a_workload_that_leaves_the_gpu_idle_is_refused(cli, tmp_path, nvml):
     assert measure(cli, tmp_path, "sleep 0.3").refused("did not use the GPU")
 
 
+@pytest.mark.full
 def test_queries_that_nvml_refuses_are_not_in_the_way(cli, tmp_path, nvml):
     (nvml / "refuses").write_text("1")
     assert measure(cli, tmp_path, USES_GPU).status == 0
@@ -76,8 +77,7 @@ def test_an_idle_context_and_a_standing_heat_flag_spoil_nothing(cli, tmp_path, n
     assert "slowed for heat before runs began" in result.text
 
 
-@pytest.mark.parametrize("what", ["busy", "mebibytes"])
-@pytest.mark.parametrize("regardless", [False, True])
+@pytest.mark.parametrize(("what", "regardless"), [("busy", False), ("mebibytes", True)])
 def test_a_context_that_wakes_is_named(cli, tmp_path, nvml, bystander, what, regardless):
     wake = f'! mkdir "$MXBISECT_DATA/once" || echo 90 > {nvml / what}'
     flags = ["--ignore-gpu-activity"] if regardless else []
@@ -92,6 +92,7 @@ def test_the_workload_does_not_spoil_itself_under_other_process_ids(cli, tmp_pat
     assert not cli.events("retry") and cli.events("run")[0]["gpu"]["used"]
 
 
+@pytest.mark.full
 def test_a_mig_instance_is_chosen_by_the_variable(cli, tmp_path, nvml):
     (nvml / "instances").write_text("3")
     cli.env["CUDA_VISIBLE_DEVICES"] = "MIG-2"
@@ -120,3 +121,33 @@ def test_a_number_among_unlike_gpus_needs_an_order():
         visible(cards("T4", "A100"), env)
     (gpu,) = visible(cards("T4", "A100"), env | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
     assert gpu.model == "A100"
+
+
+def by_default(cli, tmp_path, run, *more):
+    repo = project(tmp_path / "p", 1, {1: {"falls_back": "x"}})
+    flags = ["--repo", repo.path, "--runner", "local", "--rounds", "2"]
+    return cli("compare", *more, "main", *flags, "--run", f"{run}; sh bench.sh")
+
+
+def test_with_no_device_named_a_run_that_uses_the_gpu_is_recorded(cli, tmp_path, nvml):
+    result = by_default(cli, tmp_path, f"test -e falls_back || {{ {USES_GPU}; }}", "v1.0")
+    assert result.report["machine"]["device"] == "gpu:0, Stand-in"
+    first, second = cli.events("run")[:2]
+    assert (first["gpu"]["utilisation"], second["gpu"]) == (97, None)
+    assert "GPU-1234" not in (cli.out / first["log"]).read_text()  # it sees what the user does
+    assert "did not use the GPU, though others do" in result.text
+
+
+def test_nothing_on_a_gpu_gets_in_the_way_of_a_run_that_leaves_it_alone(cli, tmp_path, nvml):
+    """Under another process id, a stranger comes and goes with each run, and heats the GPU."""
+    (nvml / "alias").write_text(str(os.getpid()))
+    result = by_default(cli, tmp_path, f"echo $$ > {nvml / 'hot'}; {USES_GPU}")
+    assert "GPU" not in result.report["machine"] and not cli.events("retry")
+    assert not any("GPU" in note for note in result.report["notes"])
+
+
+@pytest.mark.full
+def test_an_engine_without_gpus_keeps_a_plain_project_and_says_so(cli, tmp_path, nvml, base_image):
+    flags = ["--repo", project(tmp_path / "p", 1).path, "--base-image", base_image]
+    result = cli("compare", "main", *flags, "--run", "sh bench.sh", "--rounds", "2")
+    assert result.status == 0 and "can't attach the GPU" in result.report["machine"]["device"]

@@ -13,7 +13,7 @@ MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
-SECONDS, FEWEST = 1.0, 3
+SECONDS, FEWEST = float(os.environ.get("MXBISECT_SECONDS", 1)), 3
 BATCH = 0.002  # seconds of steps between readings of the clock, so that its cost doesn't count
 
 
