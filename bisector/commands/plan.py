@@ -31,7 +31,8 @@ from bisector.projects.base import Project
 from bisector.projects.built_in import WORKLOADS
 from bisector.projects.git import GitProject
 from bisector.projects.mxnet.project import Mxnet
-from bisector.projects.package.project import EnvironmentsProject, PackageProject
+from bisector.projects.package.one_package import PackageProject
+from bisector.projects.package.two_environments import EnvironmentsProject
 
 DEFAULT_PROJECT = Mxnet
 T = TypeVar("T")
