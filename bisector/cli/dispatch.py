@@ -13,7 +13,7 @@ from bisector.cli import listings, resuming, settings
 from bisector.cli.display import Display, console
 from bisector.commands import check, command_lines, dry_run, folder, step
 from bisector.commands import plan as plans
-from bisector.core import journal, secrets, variables
+from bisector.core import journal, secrets
 from bisector.core.cache import Cache
 from bisector.core.errors import Failure, MachineFault, UserError
 from bisector.core.request import Request
@@ -43,7 +43,6 @@ def _job(request: Request) -> int:
     if request.scheduler and find_spec("distributed") is None:
         raise UserError("--scheduler needs Dask. Install it with: pip install 'mxbisect[cluster]'")
     out = None
-    variables.heed([repr(request)], request.ignore_env)
     try:
         with (
             Display().shown() as display,

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from bisector.core.cache import Cache, digest
 from bisector.core.errors import UserError
 from bisector.core.journal import NAME as JOURNAL
-from bisector.core.variables import counted
 
 _HASHED_BYTES = 4 << 20  # a larger file is known by its size and time
 SCRIPT_BYTES = 256 << 10  # a larger one isn't read for the names of others
@@ -275,7 +274,3 @@ def _files_in(path: Path) -> Iterator[tuple[str, int, int]]:
         for name in sorted(names):
             found = Path(folder, name).lstat()
             yield f"{folder}/{name}", found.st_size, found.st_mtime_ns
-
-
-def variables(ignored: Sequence[str]) -> object:
-    return {"counted": counted()}

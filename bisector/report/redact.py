@@ -12,8 +12,6 @@ from bisector.report import shell
 from bisector.report.shape import Report
 from bisector.report.text import encodable, plain_lines
 
-hide_secrets = hide
-
 
 def without_secrets(report: Report) -> Report:
     """For report.json: scripts need its paths and text as they are."""

@@ -37,6 +37,27 @@ def test_a_changed_variable_unless_it_is_said_not_to_matter(cli, repo):
     assert ends == [(100, False), (100, True), (300, False)]
 
 
+@pytest.mark.parametrize("name", ["LINES", pytest.param("WINDOW_SIZE", marks=pytest.mark.full)])
+def test_a_variable_that_looks_like_a_terminals(cli, tmp_path, name):
+    repo = project(tmp_path / "p", 1, {1: {"build.sh": f"echo ${name} > speed2"}})
+    flags = ["compare", "main", "--repo", repo.path, "--runner", "local", "--rounds", "2"]
+    for value in 1, 3:
+        cli.env[name] = str(value)
+        result = cli.again(*flags, "--build", "sh build.sh", "--run", "sh bench.sh")
+        assert result.report["measurements"][0]["values"] == [pytest.approx(100 * value, 0.02)] * 2
+
+
+def test_a_file_that_is_edited_during_a_build(cli, tmp_path):
+    repo, level = project(tmp_path / "p", 0), tmp_path / "level"
+    level.write_text("1\n")
+    build = f"! mkdir {tmp_path}/edited || sed -i s/1/3/ {level}; cp {level} speed2"
+    flags = ["compare", "main", "--repo", repo.path, "--runner", "local", "--rounds", "2"]
+    flags += ["--build", build, "--run", "sh bench.sh"]
+    assert cli(*flags).refused(f"{level} was changed during the search")
+    level.write_text("1\n")
+    assert cli(*flags).report["measurements"][0]["values"] == [pytest.approx(100, 0.02)] * 2
+
+
 @pytest.mark.parametrize("writing", ["> {}", ">> {}", "2>>{}", "| tee -a {}"])
 def test_a_file_that_a_command_only_writes_is_no_input(writing):
     assert list(words(f"make {writing.format('/logs/build')} < /data/in")) == [

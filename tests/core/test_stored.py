@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +13,10 @@ import jsonschema
 import pytest
 from support.cli import SCHEMA, Result
 
+from bisector.core import machine
+from bisector.core.cache import digest
 from bisector.core.journal import FORMAT
+from bisector.runners.local import LocalRunner
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -93,3 +98,40 @@ def test_a_stopped_search_goes_on_with_its_runs_kept(cli, tmp_path, how):
     later = {run["position"] for run in cli.events("run", stage=stage["id"])[len(runs) :]}
     assert later <= {0, *range(12, 18), 24}
     assert "earlier release" in cli.events("pairing")[0]["why"]  # so it goes on with whole runs
+
+
+def test_a_search_that_was_stopped_with_variables_and_a_secret_goes_on(cli, tmp_path):
+    """Its release left WINDOW_SIZE out of the identity, and stored the secret as it was typed."""
+    fixture, repo = FIXTURES / "format-1-stopped-with-variables", tmp_path / "example"
+    history = FIXTURES / "format-1-stopped/history.bundle"
+    subprocess.run(["git", "clone", "-qb", "main", history, repo], check=True)
+    lines = (fixture / "journal.jsonl").read_text().replace("/tmp/example", str(repo)).splitlines()
+    start = json.loads(lines[0])
+    hardware = machine.describe(None)
+    start["identity"] |= {
+        "machine": [hardware["CPU"], hardware["cores"], digest(socket.gethostname())[:6]],
+        "image": LocalRunner().identity,
+        "files": {},  # this system's sh and cp are others
+    }
+    shutil.copytree(fixture / "logs", cli.out / "logs")
+    journal = cli.out / "journal.jsonl"
+    journal.write_text(before := "\n".join([json.dumps(start), *lines[1:], ""]))
+    (stage,), runs = cli.events("stage"), cli.events("run")
+    env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "LEVEL": "1", "TERM": "vt100"}
+    env |= {"WINDOW_SIZE": "3", "STORE_PASS": "made-up-71c0de", **cli.env}
+    env["MXBISECT_LOCK"] = os.environ["MXBISECT_LOCK"]
+
+    def resumed(**more):
+        argv = [sys.executable, "-m", "bisector", "resume", cli.out]
+        done = subprocess.run(argv, env=env | more, capture_output=True, text=True)
+        return Result(done.returncode, done.stdout, done.stderr, cli.out)
+
+    assert resumed(LEVEL="2", CFLAGS="-O0").refused("variable CFLAGS", "variable LEVEL")
+    result = resumed()
+
+    ((culprit,),) = result.blamed
+    assert result.report["revisions"][culprit]["subject"] == "Change 15 (#115)"
+    assert f"Resuming, with {len(runs)} runs done" in result.text
+    assert [found["id"] for found in result.report["stages"]] == [stage["id"]]
+    assert journal.read_text().startswith(before) and journal.stat().st_mode & 0o077 == 0
+    assert "made-up-" not in journal.read_text()[len(before) :] + result.text + str(result.report)
