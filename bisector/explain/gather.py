@@ -1,47 +1,98 @@
 """Runs the steps of evidence. One that fails is reported as such, and the verdict stands."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from bisector.core.errors import Cancelled
 from bisector.core.events import Explained
 from bisector.core.evidence import Gathered, evidence
-from bisector.explain import experiments, lines, switches, where
+from bisector.explain import experiments, imports, lines, reproducer, scaling, switches, where
+from bisector.narrow import profiling
 from bisector.narrow.findings import Step
+from bisector.narrow.profiling import BothSides
 from bisector.narrow.task import EndFails, Task
-from bisector.reading.speed_units import SIZE
 
-_FOR_EACH: dict[str, Callable[[Task, Step], Gathered]] = {
-    "profile": where.profile,
-    "native": where.native,
-    "submodule": experiments.inside_submodule,
-    "lines": lines.lines,
-    "revert": experiments.revert,
-    "features": where.features,
-}
 _MOST_CULPRITS = 3
+
+
+class Inquiry(NamedTuple):
+    """A step of evidence. If it applies, its purpose is said before it is begun."""
+
+    name: str
+    applies: Callable[[Task, Step], object]
+    work: Callable[[Task, Step], Gathered]
+    purpose: str = ""
+
+
+def _is_memory(task: Task, step: Step) -> bool:
+    return BothSides.of(task, step).is_memory
+
+
+def _is_time(task: Task, step: Step) -> bool:
+    return not _is_memory(task, step)
+
+
+def _is_native(task: Task, step: Step) -> bool:
+    return _is_time(task, step) and step.source.is_native(step.after)
+
+
+def _uses_gpu(task: Task, step: Step) -> bool:
+    return _is_time(task, step) and profiling.gpu_driver(task) is not None
+
+
+def _is_one_commit(_: Task, step: Step) -> bool:
+    return bool(step.commit)
+
+
+# fmt: off
+_FOR_EACH = (
+    Inquiry("profile", _is_time, where.profile,
+            "profiling both sides, to see where the time went"),
+    Inquiry("native", _is_native, where.native,
+            "sampling the compiled code, to name the function"),
+    Inquiry("kernels", _uses_gpu, where.kernels,
+            "tracing the GPU, to see which kernels changed and how long it is idle"),
+    Inquiry("imports", imports.applies, imports.imports,
+            "timing the imports, to see whether the time went there"),
+    Inquiry("allocations", _is_memory, where.allocations,
+            "tracing allocations, to see what holds the memory"),
+    Inquiry("features", where.is_of_wheels, where.features,
+            "comparing how the two wheels were built"),
+    Inquiry("submodule", _is_one_commit, experiments.inside_submodule),
+    Inquiry("lines", _is_one_commit, lines.lines,
+            "looking for the lines of the commit that cause it"),
+    Inquiry("revert", _is_one_commit, experiments.revert,
+            "reverting it on the bad end, to see whether that undoes it"),
+    Inquiry("scaling", scaling.applies, scaling.scaling,
+            "comparing both sides at several sizes, to see how the cost grows"),
+    Inquiry("reproducer", reproducer.applies, reproducer.reproducer,
+            "cutting the workload down to the least that shows it"),
+)
+_FOR_THE_LARGEST = Inquiry("switches", switches.applies, switches.try_all,
+                           "trying the usual switches on the bad end, in case one is a workaround")
+# fmt: on
 
 
 def explain(task: Task, steps: list[Step]) -> None:
     largest = sorted(steps, key=lambda step: -step.share)[:_MOST_CULPRITS]
     for step in largest:
-        for name, work in _FOR_EACH.items():
-            _gather(task.about(step.project), step, name, work, named=len(steps) > 1)
-    _gather(task.about(largest[0].project), largest[0], "switches", switches.try_all, named=False)
+        for inquiry in _FOR_EACH:
+            _gather(task.about(step.project), step, inquiry, named=len(steps) > 1)
+    _gather(task.about(largest[0].project), largest[0], _FOR_THE_LARGEST, named=False)
 
 
-def _gather(
-    task: Task, step: Step, name: str, work: Callable[[Task, Step], Gathered], named: bool
-) -> None:
-    culprit = step.blamed[-1]
+def _gather(task: Task, step: Step, inquiry: Inquiry, named: bool) -> None:
+    culprit, name = step.blamed[-1], inquiry.name
     done = [(event.culprit, event.step) for event in task.journal.of(Explained) if not event.failed]
-    is_about_time = name in ("profile", "native", "switches")
-    if is_about_time and task.journal.metric.unit == SIZE.name:
-        return
     if name not in task.request.evidence or (culprit, name) in done:
         return
     failed = False
     try:
-        result = work(task, step)
+        if not inquiry.applies(task, step):
+            return
+        if inquiry.purpose:
+            task.progress.say(f"Evidence: {inquiry.purpose}.")
+        result = inquiry.work(task, step)
     except Cancelled:
         raise
     except Exception as error:  # whatever went wrong here, hours of search must not be lost to it

@@ -1,85 +1,219 @@
 """Profiles of two candidates, from runs of their own that are never judged."""
 
+import json
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import files
 from pathlib import Path
+from typing import TypeVar
 
 from bisector.candidates.source import Candidate, Source
 from bisector.core.cache import digest, remove
+from bisector.core.errors import UserError
+from bisector.core.events import Run
 from bisector.core.evidence import Evidence, evidence
 from bisector.measure.measurer import Variant
+from bisector.narrow.findings import Step
 from bisector.narrow.task import Task
-from bisector.profiles.native import Samples, compare_samples
-from bisector.profiles.python import compare_profiles, operators_in
-from bisector.watch.sampling import NoSampler
+from bisector.profiles.allocations import Held, compare_holders, held_by_python, held_on_the_heap
+from bisector.profiles.kernels import GpuWork, compare_kernels, work
+from bisector.profiles.native import compare_samples
+from bisector.profiles.python import (
+    Judged,
+    busiest_files,
+    compare_profiles,
+    operators_in,
+    processes_in,
+)
+from bisector.reading.speed_units import SECONDS, SIZE
+from bisector.runners.base import Execute, Finished, Job
+from bisector.watch import cupti, heap, sampling
+from bisector.watch.tracers import Untraceable, given
 
+T = TypeVar("T")
 _IS_PYTHON = re.compile(r"\b(i?python[\d.]*|pytest|asv|pyperf)\b|\.(py|ipynb)\b")
 _HIDES_THE_PROFILER = re.compile(
     r"PYTHONPATH=(?!\S*PYTHONPATH)\S*|\benv -i\b|python[\d.]* -\w*[EIS]"
 )
+_BEFORE_THE_STEPS = ("import", "init", "first_batch")
 
 
-def python(
-    task: Task, source: Source, variant: Variant, pair: Sequence[Candidate], change: float
-) -> list[Evidence]:
+@dataclass(frozen=True)
+class BothSides:
+    """Two candidates, with the change in the judged figure and the earlier one's value of it."""
+
+    task: Task
+    source: Source
+    variant: Variant
+    pair: tuple[Candidate, Candidate]
+    change: float
+    value: float | None = None
+
+    @staticmethod
+    def of(task: Task, step: Step) -> "BothSides":
+        pair = step.before, step.after
+        value = task.journal.median(step.stage, step.position - 1)
+        return BothSides(task, step.source, step.variant, pair, step.change.change, value)
+
+    @property
+    def slowness(self) -> float:
+        """How many times the later side costs what the earlier does."""
+        ratio = max(1 + self.change, 1e-9)
+        return 1 / ratio if self.task.journal.metric.higher_is_better else ratio
+
+    @property
+    def is_memory(self) -> bool:
+        return self.task.journal.metric.unit == SIZE.name
+
+    @property
+    def is_about_steps(self) -> bool:
+        return self.task.journal.metric.name not in _BEFORE_THE_STEPS
+
+    def folder(self, what: str, candidate: Candidate) -> Path:
+        return self.task.journal.work / "scratch" / f"{what}-{digest(candidate)}"
+
+    def each(self, what: str, look: Callable[[Job, Execute, Path], T]) -> list[T]:
+        """What `look` makes of each side. It has an empty folder, and the build is in place."""
+        return [self.one(what, candidate, look) for candidate in self.pair]
+
+    def one(self, what: str, candidate: Candidate, look: Callable[[Job, Execute, Path], T]) -> T:
+        task, found, folder = self.task, list[T](), self.folder(what, candidate)
+        task.progress.doing(f"Looking into {candidate.name}")
+        remove(folder)
+        folder.mkdir()
+
+        def around(job: Job, execute: Execute) -> None:
+            def logged(job: Job) -> Finished:
+                done = execute(job)
+                if not outputs:
+                    outputs.append(task.journal.log(candidate.log_name, what, done.output))
+                if done.timed_out:
+                    raise UserError(f"{candidate.name} timed out while it was being looked into.")
+                return done
+
+            outputs = list[str]()
+            found.append(look(self._of_the_judged(job), logged, folder))
+
+        task.measurer.probe(self.source, candidate, self.variant, around)
+        return found[0]
+
+    def _of_the_judged(self, job: Job) -> Job:
+        """Under pytest, the other benchmarks are left out."""
+        job = given(job, MXBISECT_METRIC=self.task.journal.metric.name)
+        if _HIDES_THE_PROFILER.search(self.task.request.run or ""):
+            return job
+        plugins = filter(None, [job.env.get("PYTEST_PLUGINS"), "_mxbisect_pytest"])
+        return given(job, PYTEST_PLUGINS=",".join(plugins))
+
+
+def names_python(task: Task) -> bool:
+    return bool(_IS_PYTHON.search(task.request.run or task.request.workload or ""))
+
+
+def py_spy() -> Path:
+    return next(Path(f.locate()).resolve() for f in files("py-spy") or () if f.name == "py-spy")
+
+
+def python(sides: BothSides) -> list[Evidence]:
     """By operator and Python function; nothing if the workload isn't Python."""
-    before, after = folders = [_profiled(task, source, variant, side) for side in pair]
+    task, metric = sides.task, sides.task.journal.metric
+    spy = py_spy()
+
+    def look(job: Job, execute: Execute, folder: Path) -> list[str]:
+        job = given(job, MXBISECT_PROFILE=folder, MXBISECT_FILES=json.dumps(busy))
+        execute(given(job, spy, MXBISECT_PY_SPY=spy))
+        return busiest_files(folder)
+
+    # The slower side first: to see which of its functions were edited, the other reads those files.
+    busy: list[str] = []
+    for side in sides.pair[:: -1 if sides.slowness > 1 else 1]:
+        busy = sides.one("profile", side, look)
+    before, after = folders = [sides.folder("profile", side) for side in sides.pair]
     if any(list(folder.iterdir()) for folder in folders):
-        sign = 1 if _slowness(task, change) > 1 else -1
-        items = compare_profiles(before, after, task.project.terms, task.request.metric, sign)
+        seconds = sides.value if metric.unit == SECONDS.name else None
+        judged = Judged(sides.slowness, metric.name, seconds)
         # Only a project with an engine is expected to have operators.
         return [
             item
-            for item in items
+            for item in compare_profiles(before, after, task.project.terms, judged)
             if task.project.wait or item["step"] != "operators" or item["status"] == "done"
         ]
-    command = task.request.run or ""
-    if not _IS_PYTHON.search(command or task.request.workload or ""):
+    if not names_python(task):
         return []
     why = "No Python process ended normally, so there is no profile."
-    if hiding := _HIDES_THE_PROFILER.search(command):
+    if hiding := _HIDES_THE_PROFILER.search(task.request.run or ""):
         why = f"`{hiding[0]}` in --run hides the profiler, which is loaded through PYTHONPATH."
         why += " Add to that variable instead: PYTHONPATH=FOLDER:$PYTHONPATH."
     return [evidence("functions", why, "skipped", "s")]
 
 
-def operators(task: Task, pair: Sequence[Candidate]) -> list[str]:
+def operators(sides: BothSides) -> list[str]:
     """All that ran when `python` last profiled these."""
-    return sorted({name for side in pair for name in operators_in(_folder(task, side))})
+    return sorted({n for side in sides.pair for n in operators_in(sides.folder("profile", side))})
 
 
-def _folder(task: Task, candidate: Candidate) -> Path:
-    return task.journal.work / "scratch" / f"profile-{digest(candidate)}"
-
-
-def _profiled(task: Task, source: Source, variant: Variant, candidate: Candidate) -> Path:
-    task.progress.doing(f"Profiling {candidate.name}")
-    folder = _folder(task, candidate)
-    remove(folder)
-    folder.mkdir()
-    profiled = replace(variant, env={"MXBISECT_PROFILE": str(folder)})
-    task.journal.log(
-        candidate.log_name, "profile", task.measurer.observe(source, candidate, profiled)
-    )
-    return folder
-
-
-def native(
-    task: Task, source: Source, variant: Variant, pair: Sequence[Candidate], change: float
-) -> list[Evidence]:
+def native(sides: BothSides) -> list[Evidence]:
     """By C and C++ function; nothing if the project has none."""
-    if not source.is_native(pair[-1]):
+    if not sides.source.is_native(sides.pair[-1]):
         return []
-    task.progress.doing("Sampling both sides")
+    in_container = sides.source.runner.name == "docker"
+
+    def look(job: Job, execute: Execute, folder: Path) -> sampling.Samples:
+        return sampling.samples_of(perf, job, execute, folder, in_container, sides.is_about_steps)
+
     try:
-        before, after = (Samples(*task.measurer.sample(source, side, variant)) for side in pair)
-    except NoSampler as error:
+        perf = sampling.find_perf(sides.source.context, sides.task.journal.work / "scratch")
+        before, after = sides.each("samples", look)
+    except Untraceable as error:
         return [evidence("native", str(error), "skipped", "s")]
-    return [compare_samples(before, after, _slowness(task, change))]
+    return [compare_samples(before, after, sides.slowness)]
 
 
-def _slowness(task: Task, change: float) -> float:
-    """How many times longer the later side takes, from the change in the judged figure."""
-    ratio = max(1 + change, 1e-9)
-    return 1 / ratio if task.journal.metric.higher_is_better else ratio
+def gpu_driver(task: Task) -> str | None:
+    """Its version, if the runs use a GPU."""
+    seen = (run.gpu for run in task.journal.of(Run) if run.gpu and run.gpu.used is not False)
+    return next((gpu.driver for gpu in seen), None)
+
+
+def kernels(sides: BothSides) -> list[Evidence]:
+    """By GPU kernel and copy; nothing if no GPU is used."""
+    if (driver := gpu_driver(sides.task)) is None:
+        return []
+
+    def look(job: Job, execute: Execute, folder: Path) -> GpuWork:
+        steady = sampling.steady_state(execute(tracer.into(job, folder)).output)
+        return work(cupti.timeline(folder), steady if sides.is_about_steps else None)
+
+    try:
+        tracer = cupti.tracer(sides.source.context, cupti.newest_for(driver))
+        before, after = sides.each("kernels", look)
+    except Untraceable as error:
+        return [evidence("kernels", str(error), "skipped", "s")]
+    return [compare_kernels(before, after, sides.slowness)]
+
+
+def allocations(sides: BothSides, course: str = "") -> list[Evidence]:
+    """By Python's own allocations; and by the C heap, if those are less than half of the change."""
+    if not sides.value or sides.task.journal.metric.name == "gpu_memory":
+        return []
+    extra = sides.value * sides.change
+
+    def in_python(job: Job, execute: Execute, folder: Path) -> Held:
+        execute(given(job, MXBISECT_PROFILE=folder, MXBISECT_PROFILE_OF="memory"))
+        return held_by_python(processes_in(folder))
+
+    def on_the_heap(job: Job, execute: Execute, folder: Path) -> Held:
+        return held_on_the_heap(heap.at_the_peak(sides.source.context, job, execute, folder))
+
+    def explained(held: list[Held]) -> float:
+        return (held[1].total - held[0].total) / extra
+
+    held = sides.each("allocations", in_python)
+    if explained(held) < 1 / 2:
+        try:
+            held = max(held, sides.each("heap", on_the_heap), key=explained)
+        except Untraceable as error:
+            why = f"It is not in Python's objects. {error} {course}".strip()
+            return [evidence("allocations", why, "skipped", "MiB")]
+    return [compare_holders(held[0], held[1], extra, course)]

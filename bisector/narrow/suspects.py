@@ -1,5 +1,6 @@
 """The `suspects` shortcut: profile the ends, and weigh each commit by how its diff meets that."""
 
+import statistics
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -7,11 +8,12 @@ from dataclasses import dataclass, field
 from bisector.candidates.source import Candidate, Source
 from bisector.core.cache import digest
 from bisector.core.errors import Failure, UserError
-from bisector.core.events import Explained
+from bisector.core.events import Explained, Run
 from bisector.core.evidence import Evidence, Row, evidence
 from bisector.history import diffs
 from bisector.measure.measurer import Variant
 from bisector.narrow import profiling
+from bisector.narrow.profiling import BothSides
 from bisector.narrow.task import Task
 from bisector.profiles import clues
 from bisector.profiles.clues import Clue
@@ -22,6 +24,22 @@ _DEARER = 2  # times a run, that a build must cost for two profiles to pay,
 _LEAST_SECONDS = 0.5  # and this much
 _LIBRARY_ONLY = 0.01  # the weight left to a Python commit once the library is known to be the cause
 _LISTED = 10
+
+
+def _profiles(sides: BothSides) -> list[Evidence]:
+    """Each on its own: an old end may have no profiler, and yet be sampled."""
+    items: list[Evidence] = []
+    with suppress(UserError):
+        if not sides.is_memory:
+            items += profiling.python(sides)
+        elif sides.task.project.wait:  # only for the operators that run, which `lean` needs
+            profiling.python(sides)
+    for look in (
+        [profiling.allocations] if sides.is_memory else [profiling.native, profiling.kernels]
+    ):
+        with suppress(UserError):
+            items += look(sides)
+    return items
 
 
 @dataclass
@@ -37,16 +55,24 @@ class Suspects:
     def learn(self, source: Source, ends: Sequence[Candidate], change: float) -> None:
         """What is learnt is kept, so that a second search takes the same way through the cache."""
         request, cache = self.task.request, source.context.cache
-        workload = request.workload, request.run, request.args, request.param, request.metric
+        workload = (
+            request.workload,
+            request.run,
+            request.args,
+            request.param,
+            self.task.journal.metric.name,
+        )
         name = f"clues-{digest([end.rev for end in ends], workload, self.variant)}"
         if (known := cache.remembered(name)) is None:
-            items: list[Evidence] = []
-            with suppress(UserError):
-                items += profiling.python(self.task, source, self.variant, ends, change)
-                items += profiling.native(self.task, source, self.variant, ends, change)
-            known = [f"{c.name}\t{c.file}" for c in clues.clues(items, self.task.project.terms)]
-            known += profiling.operators(self.task, ends)
-            cache.remember(name, known)
+            values = [
+                r.value for r in self.task.journal.of(Run) if r.rev == ends[0].rev and r.value
+            ]
+            value = statistics.median(values) if values else None
+            sides = BothSides(self.task, source, self.variant, (ends[0], ends[-1]), change, value)
+            found = clues.clues(_profiles(sides), self.task.project.terms)
+            known = [*(f"{c.name}\t{c.file}" for c in found), *profiling.operators(sides)]
+            if found:  # what failed today may work the next time
+                cache.remember(name, known)
         self.found = [Clue(*line.split("\t")) for line in known if "\t" in line]
         self.operators = [line for line in known if "\t" not in line]
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from bisector.core.evidence import Evidence
-from bisector.profiles.python import standing_out
+from bisector.profiles.rows import standing_out
 from bisector.projects.base import ProfileTerms
 
 K = TypeVar("K")
 _BY_FILE = 0.15  # of a clue's weight, for the changes that touch its file but don't name it
 _TOO_COMMON = {"main", "run", "module", "call", "init", "map", "operator", "launch", "kernel"}
-_TOO_COMMON |= {"lambda", "listcomp", "dictcomp", "setcomp", "genexpr", "locals"}
+_TOO_COMMON |= {"lambda", "listcomp", "dictcomp", "setcomp", "genexpr", "locals", "launchtuned"}
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,23 @@ class Clue:
 def clues(items: list[Evidence], terms: ProfileTerms) -> list[Clue]:
     """The most telling first."""
     found = []
-    for step in ("operators", "native", "functions"):
+    for step in ("allocations", "operators", "kernels", "native", "functions"):
         rows = next((item["rows"] for item in items if item["step"] == step), [])
         for row in standing_out(rows[:2] if step == "functions" else rows, []):
             name, _, file = row["name"].removeprefix("near ").partition(" (")
-            parts = [part.strip("_") for part in re.findall(r"\w+", terms.prefixes.sub("", name))]
-            telling = [part for part in parts if len(part) > 2 and part.lower() not in _TOO_COMMON]
-            if telling and not (name.startswith(("[", "<")) or terms.waits.search(name)):
-                found.append(Clue(telling[-1], file[:-1] if step == "functions" else ""))
+            if name.startswith(("[", "<")) or terms.waits.search(name):
+                continue
+            has_file = step in ("functions", "allocations")
+            # A launcher's argument names its kernel, but the change may be in the launcher.
+            for words in name.split("<")[::-1]:
+                if telling := _telling(terms.prefixes.sub("", words)):
+                    found.append(Clue(telling[-1], file[:-1] if has_file else ""))
     return list(dict.fromkeys(found))
+
+
+def _telling(name: str) -> list[str]:
+    parts = [part.strip("_") for part in re.findall(r"\w+", name)]
+    return [part for part in parts if len(part) > 2 and part.lower() not in _TOO_COMMON]
 
 
 def weigh(found: list[Clue], meets: Mapping[K, list[int]]) -> dict[K, float]:

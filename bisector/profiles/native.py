@@ -1,13 +1,12 @@
 """Time by C and C++ function, from the samples of two builds."""
 
-import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 
 from bisector.core.evidence import UNNAMED, Evidence, Row, evidence
-from bisector.profiles.python import MAX_ROWS, standing_out
+from bisector.profiles.rows import MAX_ROWS, lasts_a_set_time, standing_out
 from bisector.report.figures import scaled
+from bisector.watch.sampling import Samples
 
 _LONGEST = 90  # characters of a name
 _FEWEST_SECONDS = 0.02  # about twenty samples
@@ -21,14 +20,6 @@ _IDLE = re.compile(r"\((libi?g?omp\w*)\W|sched_yield|blas_thread_server")
 _GENERIC = {"Kernel", "Launch", "LaunchTuned", "MapPlan", "MapExp", "Map"}
 
 
-@dataclass(frozen=True)
-class Samples:
-    """Processor seconds by "function<tab>file", and the steps that they cover if that is known."""
-
-    seconds: dict[str, float]
-    steps: int | None = None
-
-
 def shortened(name: str) -> str:
     """Without its return type, parameters, outer namespaces and all but a telling argument."""
     near, name = (
@@ -39,18 +30,28 @@ def shortened(name: str) -> str:
     if name.startswith(("[", "<")):  # ours for what has no name, or a method of a trait in Rust
         return near + name[:_LONGEST]
     name = _lambda_owner(name) or name
+    parts, inner = qualified(name).split("::"), _unbracketed(name)[1]
+    short = "::".join(filter(None, parts[-2:]))
+    # A launcher's name says nothing; the kernel is its first argument.
+    if _GENERIC.intersection(parts) and (kernel := re.match(r"<(?:\w+::)*(\w+)", inner)):
+        short += f"<{kernel[1]}>"
+    return near + short[:_LONGEST]
+
+
+def qualified(name: str) -> str:
+    """With all its namespaces, but without its return type and what is in brackets."""
+    return (_unbracketed(name)[0].removesuffix(" const").split() or [name])[-1]
+
+
+def _unbracketed(name: str) -> tuple[str, str]:
+    """What is outside all brackets, and the rest."""
     plain, depth, inner = "", 0, ""
     for char in name:
         depth += char in "<({"
         inner += char if depth else ""
         plain += "" if depth else char
         depth -= char in ">)}" and depth > 0
-    parts = (plain.removesuffix(" const").split() or [name])[-1].split("::")
-    short = "::".join(filter(None, parts[-2:]))
-    # A launcher's name says nothing; the kernel is its first argument.
-    if _GENERIC.intersection(parts) and (kernel := re.match(r"<(?:\w+::)*(\w+)", inner)):
-        short += f"<{kernel[1]}>"
-    return near + short[:_LONGEST]
+    return plain, inner
 
 
 def _lambda_owner(name: str) -> str:
@@ -73,8 +74,7 @@ def compare_samples(before: Samples, after: Samples, factor: float) -> Evidence:
     basis = "processor time in the whole run, over all threads"
     if before.steps and after.steps:
         basis = "processor time in one step, over all threads"
-    elif abs(math.log(totals[1] / totals[0])) < abs(math.log(factor)) / 4:
-        # A benchmark that runs for a set time does less work on the slower build.
+    elif lasts_a_set_time(totals[0], totals[1], factor):
         new = defaultdict(float, {name: seconds * factor for name, seconds in new.items()})
         basis += ", scaled to the same work"
     sign = 1 if factor > 1 else -1

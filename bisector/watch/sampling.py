@@ -1,5 +1,6 @@
 """Samples every thread of a run with perf, from the host, so that containers need no rights."""
 
+import math
 import os
 import re
 import select
@@ -7,21 +8,21 @@ import shutil
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bisector.builds import conda
 from bisector.core.context import Context
-from bisector.core.errors import Failure, UserError
 from bisector.core.output import capture, first_error, result
-from bisector.runners.base import Finished, Job
+from bisector.runners.base import Execute, Finished, Job
 from bisector.runners.family import Family
 from bisector.watch.symbols import Symbols
+from bisector.watch.tracers import Untraceable, from_conda
 
 _PER_SECOND = 997  # a prime, so as not to keep step with any timer
-_RECORD = ("record", "--event=cpu-clock:u", f"--freq={_PER_SECOND}", "--clockid=monotonic", "-N")
+_RECORD = ["record", "--event=cpu-clock:u", f"--freq={_PER_SECOND}", "--clockid=monotonic"]
+_RECORD += ["--no-buildid", "--no-buildid-cache"]  # it would take them from the host's files
 _GATE = 'until [ -e "$0" ]; do sleep 0.02; done; exec "$@"'
 _PATIENCE = 10.0  # seconds for perf to attach
 _SAMPLE = re.compile(r" *([\d.]+): +([0-9a-f]+) (.*) \((.*)\)$")
@@ -29,22 +30,28 @@ _MAPPING = re.compile(r"PERF_RECORD_MMAP.*\[0x(\w+)\(0x(\w+)\) @ (\w+).*\]: \S*x
 _NO_FILE = re.compile(r"/perf-\d+\.map$")
 
 
-class NoSampler(UserError):
-    """This machine doesn't let a process be sampled."""
+@dataclass(frozen=True)
+class Samples:
+    """Processor seconds by "function<tab>file", and the steps that they cover if that is known."""
+
+    seconds: dict[str, float]
+    steps: int | None = None
+
+
+def steady_state(output: str) -> tuple[float, float, int] | None:
+    """Its start and end on the monotonic clock, and its steps, where we time the steps."""
+    start, stop, steps = result(output).get("steady") or (0, 0, 0)
+    return (start, stop, int(steps)) if steps else None
 
 
 def find_perf(context: Context, scratch: Path) -> str:
     """The machine's own if that works, or else conda-forge's."""
     perf = shutil.which("perf")
     if not perf or capture([perf, "version"]).returncode:  # Ubuntu's is for one kernel only
-        try:
-            pins = conda.resolve(context.cache, ["linux-perf"])
-            perf = str(conda.install(context.cache, pins, "perf", context.progress) / "bin/perf")
-        except Failure as error:
-            raise NoSampler("perf is not installed, and conda-forge's can't be had.") from error
-    tried = capture([perf, *_RECORD, "--output", scratch / "perf.data", "true"])
+        perf = str(from_conda(context, "linux-perf") / "bin/perf")
+    tried = capture([perf, *_RECORD, "--output", scratch / "trial.data", "true"])
     if tried.returncode:
-        raise NoSampler(
+        raise Untraceable(
             f"This machine doesn't allow sampling ({first_error(tried.stdout)}). perf needs "
             "kernel.perf_event_paranoid at 2 or less, and in a container CAP_PERFMON."
         )
@@ -52,29 +59,46 @@ def find_perf(context: Context, scratch: Path) -> str:
 
 
 def sample(
-    perf: str, job: Job, execute: Callable[[Job], Finished], scratch: Path
+    perf: str, job: Job, execute: Execute, scratch: Path
 ) -> tuple[dict[str, float], int | None]:
-    """Processor seconds by function; over the steady state and with its steps, if it has one."""
-    gate, data, family = scratch / "sampling", scratch / "perf.data", Family()
-    for path in (gate, data):
-        path.unlink(missing_ok=True)
+    found = samples_of(perf, job, execute, scratch, in_container=False, steps_only=True)
+    return found.seconds, found.steps
+
+
+def samples_of(
+    perf: str, job: Job, execute: Execute, folder: Path, in_container: bool, steps_only: bool
+) -> Samples:
+    """With `steps_only`, of the steady state if the run has one. `folder` is empty at first."""
+    data, root = folder / "perf.data", Path("/")
+    done = _record(perf, job, execute, data)
+    if in_container:
+        _copy_mapped(perf, job, execute, data, root := folder / "root")
+    if (steady := steady_state(done.output)) and steps_only:
+        return Samples(_read(perf, data, root, *steady[:2]), steady[2])
+    return Samples(_read(perf, data, root, 0, math.inf))
+
+
+def _record(perf: str, job: Job, execute: Execute, data: Path) -> Finished:
+    gate, said, family = data.with_name("sampling"), data.with_name("perf.log"), Family()
     recorders: list[subprocess.Popen[bytes]] = []
-    began, (orders, ordering), (hearing, answers) = time.monotonic(), os.pipe(), os.pipe()
+    (orders, ordering), (hearing, answers), latest = os.pipe(), os.pipe(), math.inf
     os.write(ordering, b"enable\n")
 
     def attach(_: object) -> None:
         """The run waits at its gate until perf says that it is sampling."""
+        nonlocal latest
+        latest = min(latest, time.monotonic() + _PATIENCE)
         if not recorders and (pids := [pid for pid in family.members() if _is_gate(pid, gate)]):
             argv = [perf, *_RECORD, "--output", str(data), "--pid", ",".join(map(str, pids))]
             argv += ["--delay=-1", f"--control=fd:{orders},{answers}"]
             recorders.append(
                 subprocess.Popen(argv, stdout=log, stderr=log, pass_fds=(orders, answers))
             )
-        elif select.select([hearing], [], [], 0)[0] or time.monotonic() - began > _PATIENCE:
+        elif select.select([hearing], [], [], 0)[0] or time.monotonic() > latest:
             gate.touch()
 
     gated = replace(job, argv=["sh", "-c", _GATE, str(gate), *job.argv], tick=attach)
-    with (scratch / "perf.log").open("wb") as log:
+    with said.open("wb") as log:
         try:
             done = execute(family.marked(gated))
         finally:
@@ -86,11 +110,9 @@ def sample(
             for descriptor in (orders, ordering, hearing, answers):
                 os.close(descriptor)
     if not data.exists():
-        why = (scratch / "perf.log").read_text(errors="replace") or "its processes can't be seen"
-        raise NoSampler(f"The run could not be sampled: {first_error(why)}")
-    start, stop, steps = result(done.output).get("steady") or (0, 0, 0)
-    seconds = _read(perf, data, start, stop) if steps else {}
-    return (seconds, int(steps)) if seconds else (_read(perf, data, 0, float("inf")), None)
+        why = said.read_text(errors="replace") or "its processes can't be seen"
+        raise Untraceable(f"The run could not be sampled: {first_error(why)}")
+    return done
 
 
 def _is_gate(pid: int, gate: Path) -> bool:
@@ -99,19 +121,36 @@ def _is_gate(pid: int, gate: Path) -> bool:
     return False
 
 
-def _read(perf: str, data: Path, start: float, stop: float) -> dict[str, float]:
-    argv = [perf, "script", "--input", str(data), "--fields=time,ip,sym,dso", "--show-mmap-events"]
-    counts, symbols = Counter[str](), Symbols()
+def _copy_mapped(perf: str, job: Job, execute: Execute, data: Path, root: Path) -> None:
+    """The image's libraries are not the host's, though they have the same paths."""
+    lines = _script(perf, data, "--fields=time")
+    files = {Path(mapped[4]) for line in lines if (mapped := _MAPPING.search(line))}
+    shared = {file for file in files if any(map(file.is_relative_to, [*job.reads, *job.writes]))}
+    root.mkdir()
+    for file in shared:
+        (link := root / file.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(file)
+    argv = ["cp", "--parents", "--no-preserve=mode", *map(str, files - shared), str(root)]
+    execute(replace(job, argv=argv, gpu=None))
+
+
+def _script(perf: str, data: Path, *options: str) -> Iterator[str]:
+    argv = [perf, "script", "--input", str(data), "--show-mmap-events", *options]
     with subprocess.Popen(
         argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, errors="replace"
     ) as script:
-        for line in script.stdout or ():
-            if mapped := _MAPPING.search(line):
-                symbols.map(mapped[4], *(int(number, 16) for number in mapped.groups()[:3]))
-            elif (hit := _SAMPLE.match(line)) and start <= float(hit[1]) <= stop:
-                address, name, file = int(hit[2], 16), hit[3], hit[4]
-                if name == "[unknown]":
-                    file = (symbols.owner(address) if _NO_FILE.search(file) else None) or file
-                    name = symbols.near(file, address)
-                counts[f"{name}\t{Path(file).name}"] += 1
+        yield from script.stdout or ()
+
+
+def _read(perf: str, data: Path, root: Path, start: float, stop: float) -> dict[str, float]:
+    counts, symbols = Counter[str](), Symbols(root)
+    for line in _script(perf, data, "--fields=time,ip,sym,dso", f"--symfs={root}"):
+        if mapped := _MAPPING.search(line):
+            symbols.map(mapped[4], *(int(number, 16) for number in mapped.groups()[:3]))
+        elif (hit := _SAMPLE.match(line)) and start <= float(hit[1]) <= stop:
+            address, name, file = int(hit[2], 16), hit[3], hit[4]
+            if name == "[unknown]":
+                file = (symbols.owner(address) if _NO_FILE.search(file) else None) or file
+                name = symbols.near(file, address)
+            counts[f"{name}\t{Path(file).name}"] += 1
     return {name: count / _PER_SECOND for name, count in counts.items()}

@@ -1,21 +1,40 @@
 """Names for addresses in stripped libraries, where only the exported functions have one."""
 
 import bisect
-import shutil
+import ctypes
 from collections import defaultdict
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from bisector.core.evidence import UNNAMED
-from bisector.core.output import capture
 
 _REACH = 64 << 10  # bytes: the parallel loops that a compiler takes out of a function lie beside it
 
 
-class Symbols:
-    """Knows where files were mapped, and finds the exported function nearest to an address."""
+class Export(NamedTuple):
+    """A function, by where it lies in its file. Its address differs from that by its segment."""
 
-    def __init__(self) -> None:
+    offset: int
+    size: int
+    name: str
+
+
+class Symbols:
+    """Knows where files were mapped, and finds the exported function nearest to an address.
+
+    Files are read under `root`, which has them as the run saw them.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
         self._mappings: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
-        self._tables: dict[str, list[tuple[int, int, str]]] = {}
+        self._tables: dict[str, list[Export]] = {}
 
     def map(self, file: str, start: int, length: int, offset: int) -> None:
         self._mappings[file].append((start, length, offset))
@@ -30,25 +49,42 @@ class Symbols:
     def near(self, file: str, address: int) -> str:
         for start, length, offset in reversed(self._mappings[file]):
             if start <= address < start + length:
-                return self._nearest(self._table(file), address - start + offset)
+                if file not in self._tables:
+                    self._tables[file] = exports(self._root / file.lstrip("/"))
+                return _nearest(self._tables[file], address - start + offset)
         return UNNAMED
 
-    def _table(self, file: str) -> list[tuple[int, int, str]]:
-        if file not in self._tables:
-            argv = ["nm", "--dynamic", "--defined-only", "--demangle", "--print-size", file]
-            lines = capture(argv).stdout.splitlines() if shutil.which("nm") else []
-            rows = [
-                row for row in (line.split(" ", 3) for line in lines) if row[2:3] in (["T"], ["W"])
-            ]
-            self._tables[file] = sorted((int(at, 16), int(n, 16), name) for at, n, _, name in rows)
-        return self._tables[file]
 
-    @staticmethod
-    def _nearest(table: list[tuple[int, int, str]], address: int) -> str:
-        at = bisect.bisect(table, (address,))
-        around = table[max(0, at - 1) : at + 1]
-        gaps = [
-            (max(start - address, address - start - size), name) for start, size, name in around
-        ]
-        gap, name = min(gaps, default=(_REACH, ""))
-        return f"near {name}" if gap < _REACH else UNNAMED
+def exports(file: Path) -> list[Export]:
+    found = []
+    with suppress(OSError, ELFError), file.open("rb") as stream:
+        elf = ELFFile(stream)
+        segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
+        table = elf.get_section_by_name(".dynsym")
+        for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
+            if symbol["st_info"]["type"] != "STT_FUNC" or symbol["st_shndx"] == "SHN_UNDEF":
+                continue
+            for segment in segments:
+                if 0 <= (within := symbol["st_value"] - segment["p_vaddr"]) < segment["p_filesz"]:
+                    found.append(
+                        Export(segment["p_offset"] + within, symbol["st_size"], symbol.name)
+                    )
+    return sorted(found)
+
+
+def _nearest(table: list[Export], offset: int) -> str:
+    at = bisect.bisect(table, offset, key=lambda export: export.offset)
+    around = table[max(0, at - 1) : at + 1]
+    gaps = [(max(start - offset, offset - start - size), name) for start, size, name in around]
+    gap, name = min(gaps, default=(_REACH, ""))
+    return f"near {demangled(name)}" if gap < _REACH else UNNAMED
+
+
+@cache
+def demangled(name: str) -> str:
+    """By the C++ library's own function. What it returns is small, and is never freed."""
+    if not name.startswith("_Z"):
+        return name
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    demangle.restype = ctypes.c_char_p
+    return bytes(demangle(name.encode(), None, None, None) or name.encode()).decode()

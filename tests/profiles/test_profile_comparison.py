@@ -9,6 +9,7 @@ import pytest
 from support.workload_runs import POOLING, SITE, measure, python_on
 
 from bisector.core import assets
+from bisector.narrow.profiling import py_spy
 from bisector.profiles import python as profiles
 from bisector.profiles.phases import compare_phases
 from bisector.projects.mxnet.features import compare_builds
@@ -40,41 +41,48 @@ for _ in range(3):
 """
 
 
+def profiling_into(folder):
+    env = {"MXBISECT_PROFILE": str(folder), "MXBISECT_PY_SPY": str(py_spy())}
+    return env | {
+        "MXBISECT_FILES": '["shop/till.py", "mxnet/gluon/block.py", "mxnet/symbol/symbol.py"]'
+    }
+
+
 def profile_project(folder, items, loops):
     (folder / "shop").mkdir(parents=True)
     (folder / "shop/till.py").write_text("\n" * loops + TILL.replace("ITEMS", str(items)))
     (folder / "bench.py").write_text(SCRIPT)
-    env = os.environ | {"PYTHONPATH": str(SITE), "MXBISECT_PROFILE": str(folder / "profile")}
+    env = os.environ | {"PYTHONPATH": str(SITE)} | profiling_into(folder / "profile")
     subprocess.run([sys.executable, "-B", "bench.py", str(loops)], cwd=folder, env=env, check=True)
     return folder / "profile"
 
 
-def compare_profiles(before, after, metric=None):
-    return profiles.compare_profiles(before, after, Mxnet.terms, metric)
+def compare_profiles(before, after, metric="", factor=2):
+    return profiles.compare_profiles(before, after, Mxnet.terms, profiles.Judged(factor, metric))
 
 
 def pointed_at(evidence):
     return profiles.pointed_at(evidence, Mxnet.terms)
 
 
-def written(folder, steps, functions, operators, phase="steady"):
-    """A built-in workload's profile. `functions` maps (name, file) to (calls, seconds)."""
+def written(folder, steps, functions, operators):
+    """A built-in workload's profile. `functions` maps (name, file) to its seconds."""
     folder.mkdir()
-    rows = [[*key, calls, seconds, seconds] for key, (calls, seconds) in functions.items()]
-    profile = {"built_in": True, "steps": steps, "script": "", "script_calls": []}
-    profile |= {"functions": {phase: rows}, "operators": operators, "why_no_operators": "none"}
+    stacks = [[[key], round(500 * seconds), seconds] for key, seconds in functions.items()]
+    profile = {"steps": steps, "stacks": stacks, "why_no_stacks": "", "defined": {}}
+    profile |= {"operators": operators, "why_no_operators": "none"}
     (folder / "1.json").write_text(json.dumps(profile))
     return folder
 
 
-def test_a_project_without_mxnet_and_runs_of_different_lengths(tmp_path):
-    fast = profile_project(tmp_path / "a", items=1, loops=3000)
-    slow = profile_project(tmp_path / "b", items=1000, loops=10)
-    for pair in (fast, slow), (slow, fast):
-        operators, functions = evidence = compare_profiles(*pair)
+def test_the_function_that_was_edited_is_named_and_not_what_it_calls_more_often(tmp_path):
+    fast = profile_project(tmp_path / "a", items=20, loops=30)
+    slow = profile_project(tmp_path / "b", items=400, loops=31)
+    for pair, factor in ((fast, slow), 20), ((slow, fast), 1 / 20):
+        operators, functions = evidence = compare_profiles(*pair, factor=factor)
         assert operators["status"] == "skipped"
-        assert functions["rows"][0]["name"].startswith("Till.scan")
-        assert "same number of iterations" in functions["summary"]
+        assert functions["summary"].startswith("Till.scan (shop/till.py), whose code changed, went")
+        assert "price (shop/till.py)" in [frame["name"] for frame in functions["flame"]]
         assert pointed_at(evidence) == ["shop/till.py"]
 
 
@@ -82,13 +90,13 @@ def test_times_are_for_one_step_and_follow_a_moved_file(tmp_path):
     before = written(
         tmp_path / "a",
         100,
-        {("waitall", "mxnet/ndarray.py"): (100, 2.0)},
+        {("waitall", "mxnet/ndarray.py"): 2.0},
         {"Convolution": [100, 1.9], "_backward_BatchNorm": [100, 0.1]},
     )
     after = written(
         tmp_path / "b",
         10,
-        {("waitall", "mxnet/ndarray/ndarray.py"): (10, 0.4)},
+        {("waitall", "mxnet/ndarray/ndarray.py"): 0.4},
         {"Convolution": [10, 0.19], "_backward_BatchNorm": [10, 0.21]},
     )
     operators, functions = evidence = compare_profiles(before, after)
@@ -100,12 +108,12 @@ def test_times_are_for_one_step_and_follow_a_moved_file(tmp_path):
 
 
 def test_a_profile_that_is_faster_by_chance_names_no_gain_as_the_cause(tmp_path):
-    before = written(tmp_path / "a", 1, {("f", "a.py"): (1, 9), ("g", "a.py"): (1, 1)}, {})
-    after = written(tmp_path / "b", 1, {("f", "a.py"): (1, 5), ("g", "a.py"): (1, 3)}, {})
-    faster = written(tmp_path / "c", 1, {("f", "a.py"): (1, 5), ("g", "a.py"): (1, 0.5)}, {})
+    before = written(tmp_path / "a", 1, {("f", "a.py"): 9, ("g", "a.py"): 1}, {})
+    after = written(tmp_path / "b", 1, {("f", "a.py"): 5, ("g", "a.py"): 3}, {})
+    faster = written(tmp_path / "c", 1, {("f", "a.py"): 5, ("g", "a.py"): 0.5}, {})
 
     def said(later, sign):
-        return profiles.compare_profiles(before, later, Mxnet.terms, None, sign)[1]["summary"]
+        return compare_profiles(before, later, factor=2**sign)[1]["summary"]
 
     assert said(after, 1).startswith("g (a.py) went from")
     assert said(after, -1).startswith("f (a.py) went from")
@@ -113,9 +121,7 @@ def test_a_profile_that_is_faster_by_chance_names_no_gain_as_the_cause(tmp_path)
 
 
 def test_equal_profiles_point_at_nothing(tmp_path):
-    same = written(
-        tmp_path / "a", 5, {(f"f{n}", "a.py"): (5, 1) for n in range(30)}, {"dot": [5, 1]}
-    )
+    same = written(tmp_path / "a", 5, {(f"f{n}", "a.py"): 1 for n in range(30)}, {"dot": [5, 1]})
     evidence = compare_profiles(same, same)
     assert [len(item["rows"]) for item in evidence] == [1, 12]
     assert pointed_at(evidence) == []
@@ -136,14 +142,14 @@ def test_the_phase_named_is_part_of_the_judged_figure_and_moved_with_it(metric, 
 
 
 def test_the_judged_phase_is_the_one_compared(tmp_path):
-    before = written(tmp_path / "a", 100, {("bind", "x.py"): (1, 1.0)}, {}, phase="init")
-    after = written(tmp_path / "b", 10, {("bind", "x.py"): (1, 2.0)}, {}, phase="init")
+    before = written(tmp_path / "a", 1, {("bind", "x.py"): 1.0}, {})
+    after = written(tmp_path / "b", 1, {("bind", "x.py"): 2.0}, {})
     functions = compare_profiles(before, after, "init")[1]
-    assert functions["rows"] == [{"name": "bind (x.py)", "before": 1.0, "after": 2.0}]
+    assert functions["summary"].startswith("bind (x.py) went from 1 s to 2 s in the init phase")
 
 
 def test_absent_unfinished_and_damaged_profiles(tmp_path):
-    good = written(tmp_path / "a", 5, {("f", "a.py"): (5, 1)}, {})
+    good = written(tmp_path / "a", 5, {("f", "a.py"): 1}, {})
     unfinished = written(tmp_path / "b", 0, {}, {})
     (tmp_path / "1.json").write_text("{")
     for other, status in (tmp_path / "no", "skipped"), (unfinished, "failed"), (tmp_path, "failed"):
@@ -155,7 +161,7 @@ def test_absent_unfinished_and_damaged_profiles(tmp_path):
 
 def profiled(tmp_path, versions, name, **params):
     for version in versions:
-        measure(version, name, env={"MXBISECT_PROFILE": tmp_path / version}, **params)
+        measure(version, name, env=profiling_into(tmp_path / version), **params)
     return compare_profiles(*(tmp_path / version for version in versions))
 
 
@@ -181,15 +187,16 @@ def test_max_pooling_points_at_pooling_and_mkldnn(tmp_path):
 
 @pytest.mark.parametrize(
     "version",
-    ["1.2.1", "1.9.1", *(pytest.param(v, marks=pytest.mark.full) for v in ("1.1.0", "2.0.0b1"))],
+    ["1.2.1", *(pytest.param(v, marks=pytest.mark.full) for v in ("1.1.0", "1.9.1", "2.0.0b1"))],
 )
 def test_operators_of_a_users_script_are_counted_once(tmp_path, version):
-    done = python_on(version, "-c", DOTS, env={"MXBISECT_PROFILE": tmp_path})
+    done = python_on(version, "-c", DOTS, env=profiling_into(tmp_path))
     assert done.returncode == 0, done.stdout
     (path,) = tmp_path.glob("*.json")
     assert json.loads(path.read_text())["operators"]["dot"][0] == 3
 
 
+@pytest.mark.full
 def test_builds_are_described_with_and_without_features():
     old, new = described("1.2.1"), described("1.9.1")
     features, libraries = compare_builds(old, new)
@@ -203,11 +210,12 @@ def test_builds_are_described_with_and_without_features():
     assert [item["status"] for item in compare_builds("Traceback", new)] == ["failed"] * 2
 
 
+@pytest.mark.full
 def test_the_profiler_is_not_pointed_at_the_null_device(tmp_path):
     """MXNet unlinks its output file, which as root would delete /dev/null. This one stands in."""
     null, folder = tmp_path / "null", tmp_path / "profile"
     null.touch()
     script = f"import os; os.devnull = {str(null)!r}\n{DOTS}"
-    assert python_on("1.2.1", "-c", script, env={"MXBISECT_PROFILE": folder}).returncode == 0
+    assert python_on("1.2.1", "-c", script, env=profiling_into(folder)).returncode == 0
     (path,) = folder.glob("*.json")
     assert json.loads(path.read_text())["operators"] and null.exists()

@@ -9,13 +9,6 @@ if MYPY:
     from typing import Any  # noqa: F401
 
 
-def unbulk():
-    # type: () -> None
-    """Operators that run in bulk would be timed as one."""
-    for mode in ("TRAIN", "INFERENCE"):
-        os.environ.setdefault("MXNET_EXEC_BULK_EXEC_" + mode, "0")
-
-
 def start(mx, trace):
     # type: (Any, str) -> None
     """`trace` must be a file of our own: MXNet deletes whatever is at that path, even a device."""

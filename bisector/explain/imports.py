@@ -1,0 +1,48 @@
+"""Which modules' imports got slower, where that is what changed."""
+
+from pathlib import Path
+
+from bisector.core.events import Explained
+from bisector.core.evidence import Gathered, evidence
+from bisector.narrow import profiling
+from bisector.narrow.findings import Step
+from bisector.narrow.profiling import BothSides
+from bisector.narrow.task import Task
+from bisector.profiles.imports import Imports, compare_imports, quickest, read_imports
+from bisector.reading.speed_units import SECONDS
+from bisector.runners.base import Execute, Job
+from bisector.watch.tracers import given
+
+_ROUNDS = 3
+_MATTERS = 0.25  # of the change in the judged time
+
+
+def applies(task: Task, step: Step) -> bool:
+    """To a time that may include imports: the whole run's, or one that the user's Python prints."""
+    metric, figures = task.journal.metric, [one.name for one in task.journal.metrics]
+    if "first_batch" in figures:  # we time its steps
+        return metric.name in ("import", "init", "wall")
+    items = (item for event in task.journal.of(Explained) for item in event.items)
+    is_python = profiling.names_python(task) or any(i["step"] == "functions" for i in items)
+    return is_python and metric.unit == SECONDS.name
+
+
+def imports(task: Task, step: Step) -> Gathered:
+    """One run of each side shows whether imports matter, and only then are more made."""
+    sides = BothSides.of(task, step)
+    change = (sides.value or 0) * sides.change
+    rounds = []
+    for _ in range(_ROUNDS):
+        rounds.append(sides.each("imports", _timed))
+        before, after = map(quickest, zip(*rounds, strict=True))
+        if not (before.importer or after.importer):
+            why = "Python times its imports only from 3.7 on, and prints that on standard error."
+            is_wanted = task.journal.metric.name == "import"
+            return Gathered([evidence("imports", why, "skipped")] if is_wanted else [])
+        if not change or not _MATTERS < (after.total - before.total) / change < 1 / _MATTERS:
+            return Gathered()
+    return Gathered([compare_imports(before, after)])
+
+
+def _timed(job: Job, execute: Execute, _: Path) -> Imports:
+    return read_imports(execute(given(job, PYTHONPROFILEIMPORTTIME=1)).output)

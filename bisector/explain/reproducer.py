@@ -1,0 +1,157 @@
+"""The least that shows the change: a script of one operator, or a command for one benchmark.
+
+Either is given only after it has been seen to show the change.
+"""
+
+import json
+import math
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from bisector.candidates.source import Candidate
+from bisector.core.evidence import Evidence, Gathered, Row, evidence
+from bisector.explain.sides import number_of, slower_operator
+from bisector.narrow.findings import Step
+from bisector.narrow.profiling import BothSides
+from bisector.narrow.task import Task
+from bisector.profiles.python import processes_in
+from bisector.report.figures import scaled
+from bisector.runners.base import Execute, Job
+from bisector.strategy import ratio
+from bisector.watch.tracers import given
+
+_ROUNDS = 6
+_ENOUGH = 0.5  # of the change, on a log scale
+_PRINTED = re.compile(r"^([\d.]+) ms$", re.M)
+# By how the output was read: the flag that picks benchmarks by a regular expression.
+_FILTERS = {
+    "Google Benchmark": "--benchmark_filter={}",
+    "asv": "--bench {}",
+    "go test": "-bench {}",
+}
+
+
+def applies(task: Task, step: Step) -> bool:
+    is_time = not BothSides.of(task, step).is_memory
+    return _is_a_suite(task) or bool(is_time and slower_operator(task, step))
+
+
+def reproducer(task: Task, step: Step) -> Gathered:
+    sides = BothSides.of(task, step)
+    return _of_a_suite(sides) if _is_a_suite(task) else _of_an_operator(sides, step)
+
+
+def _shown(
+    sides: BothSides, figure: Callable[[Candidate], float | None]
+) -> tuple[float, float] | None:
+    """Each side's least cost, if runs in alternation show half of the change or more."""
+    wanted, pairs = _ENOUGH * math.log(sides.slowness), list[tuple[float, float]]()
+    for number in range(_ROUNDS):
+        before, after = map(figure, sides.pair)
+        if not (before and after):
+            return None
+        pairs.append((before, after))
+        old, new = zip(*pairs, strict=True)
+        is_large = math.log(min(new) / min(old)) / wanted > 1
+        if number and not is_large:
+            return None
+        if number and min(b * wanted for b in ratio(old, new, 0.95).interval) > 0:
+            return min(old), min(new)
+    return None
+
+
+def _found(summary: str, name: str, figures: tuple[float, float], unit: str, code: str) -> Evidence:
+    row = Row(name=name, before=figures[0], after=figures[1])
+    old, new = (scaled(figure, unit) for figure in figures)
+    found = evidence("reproducer", f"{summary} {old} before, and {new} after.", "done", unit, [row])
+    found["code"] = code
+    return found
+
+
+def _of_an_operator(sides: BothSides, step: Step) -> Gathered:
+    task = sides.task
+    if not (operator := slower_operator(task, step)):
+        return Gathered()
+
+    def calls(job: Job, execute: Execute, folder: Path) -> list[str]:
+        asked = {"MXBISECT_PROFILE_OF": "calls", "MXBISECT_OPERATOR": operator}
+        execute(given(job, MXBISECT_PROFILE=folder, **asked))
+        return [script for process in processes_in(folder) for script in process["scripts"]]
+
+    for script in (scripts := sides.one("calls", step.after, calls)):
+        if seconds := _shown(sides, partial(_timed, sides, script)):
+            name = f"culprit-{number_of(task, step)}.py"
+            (task.journal.out / name).write_text(script, "utf-8")
+            summary = f"{name} calls only {operator}, as the workload does. It takes"
+            return Gathered([_found(summary, operator, seconds, "s", script)], {"reproducer": name})
+    why = f"{operator} by itself doesn't show the change."
+    if not scripts:
+        why = f"No call of {operator} was seen from Python, so its inputs are unknown."
+    return Gathered([evidence("reproducer", why, "skipped")])
+
+
+def _timed(sides: BothSides, script: str, candidate: Candidate) -> float | None:
+    def run(job: Job, execute: Execute, folder: Path) -> str:
+        (file := folder / "reproducer.py").write_text(script, "utf-8")
+        return execute(replace(job, argv=["python", "-B", str(file)])).output
+
+    printed = _PRINTED.search(sides.one("reproducer", candidate, run))
+    return float(printed[1]) / 1000 if printed else None
+
+
+def _tool(task: Task) -> str:
+    first = task.journal.reading()
+    kind, _, detail = (first.form if first else "").partition(":")
+    return str(json.loads(detail)[0]) if kind == "each" else ""
+
+
+def _others(task: Task) -> set[str]:
+    judged, *rest = task.journal.metrics
+    return {metric.name for metric in rest if metric.unit == judged.unit} - {"wall"}
+
+
+def _is_a_suite(task: Task) -> bool:
+    """Of several benchmarks, run by one command to which a flag can be added."""
+    command, others = task.request.run, _others(task)
+    is_known = _tool(task) in (*_FILTERS, "pytest-benchmark", "criterion", "cargo bench")
+    return bool(command and others and is_known and not re.search(r"[|;<>\n]", command))
+
+
+def _of_a_suite(sides: BothSides) -> Gathered:
+    task, metric = sides.task, sides.task.journal.metric
+    command = " ".join([str(task.request.run), *map(shlex.quote, task.request.args)])
+    command = _narrowed(sides, command, metric.name)
+
+    def cost(candidate: Candidate) -> float | None:
+        def run(job: Job, execute: Execute) -> None:
+            execute(replace(job, argv=["sh", "-c", command]))
+
+        probed = task.measurer.probe(sides.source, candidate, sides.variant, run)
+        is_picked = not _others(task) <= probed.figures.keys()
+        figure = probed.figures.get(metric.name) if is_picked else None
+        return 1 / figure if figure and metric.higher_is_better else figure
+
+    if not (costs := _shown(sides, cost)):
+        why = f"{metric.name} by itself doesn't show the change, or can't be picked out."
+        return Gathered([evidence("reproducer", why, "skipped")])
+    figures = (1 / costs[0], 1 / costs[1]) if metric.higher_is_better else costs
+    summary = f"This command picks out {metric.name}. It gives"
+    return Gathered([_found(summary, metric.name, figures, metric.unit, command)])
+
+
+def _narrowed(sides: BothSides, command: str, name: str) -> str:
+    tool = _tool(sides.task)
+    if tool == "pytest-benchmark":
+        test = re.sub(r"^[^[]*(::| )", "", name)  # less its file or its group
+        return f"{command} -k {shlex.quote(test)}"
+    if tool in _FILTERS:
+        plain = {"go test": re.sub(r"^.*(?=Benchmark)|-\d+$", "", name), "asv": name.split()[0]}
+        pattern = re.sub(r"[][(){}.*+?^$|\\]", r"\\\g<0>", plain.get(tool, name))
+        pattern = pattern if tool == "asv" else f"^{pattern}$"
+        return f"{command} {_FILTERS[tool].format(shlex.quote(pattern))}"
+    dashes = " --" if command.startswith("cargo") and " -- " not in f"{command} " else ""
+    return f"{command}{dashes} {shlex.quote(name)} --exact"
