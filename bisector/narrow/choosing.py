@@ -20,7 +20,7 @@ from bisector.narrow.work_difference import Sides
 from bisector.projects.built_in import MEMORY, WALL, WORKLOADS
 from bisector.reading.labels import is_percentile
 from bisector.reading.reading import BARE, BARE_TIME
-from bisector.reading.speed_units import SIZE
+from bisector.reading.speed_units import SIZE, unit_of_label
 from bisector.report import figures
 from bisector.strategy import Costs, Observation, Search, Settings, ratio, shuffled
 
@@ -150,9 +150,10 @@ def minor_figures(task: Task, old: Sequence[Run], new: Sequence[Run]) -> list[Me
         return []
     main = {*_choices(journal), journal.metric.name, WALL.name, *MEMORY}
     minor = [one for one in journal.metrics if one.name not in main and one.unit != SIZE.name]
-    if Sides(old, new).new_benchmarks:  # which add to any total
+    # New benchmarks add to any total; and of a step, the rest is how it was set up.
+    if Sides(old, new).new_benchmarks or journal.metric.unit == "steps/s":
         return [one for one in minor if is_percentile(one.name)]
-    return [one for one in minor if one.unit or is_percentile(one.name)]
+    return [one for one in minor if one.unit or unit_of_label(one.name) or is_percentile(one.name)]
 
 
 def paired(metric: Metric, old: Sequence[Run], new: Sequence[Run]) -> Scores:

@@ -123,6 +123,8 @@ def _numbers(line: str) -> Iterator[tuple[bool, str, str]]:
         after = [following] if _is_word(following) and token == found[at][0] else []
         if units.unit_of_label(" ".join(tokens[max(0, at - 3) : at])[-100:]) and not after:
             continue
+        if token == found[at][0] and following[:1].isdigit():  # a row of some table
+            continue
         is_checksum = any(map(_CHECKSUM.fullmatch, re.split(r"[\d_-]+", previous)))
         if is_checksum or (not whole and _AMOUNT.fullmatch(previous)):
             yield True, " ".join([*before, "#", *after]), token

@@ -15,6 +15,7 @@ from bisector.projects.built_in import FIGURES, MEMORY, WALL, WORKLOADS
 from bisector.reading import doings, recognising
 from bisector.reading import speed_units as units
 from bisector.reading.extracting import check_pattern, extracted
+from bisector.reading.labels import is_percentile
 from bisector.reading.readers.base import without_json
 from bisector.reading.reading import (
     BARE,
@@ -93,7 +94,7 @@ def _printed(text: str, wanted: Wanted, seen: list[str], extract: str | None, fo
     is_needless = not form and seen and not wanted.metrics
     name = wanted.metrics[0] if len(wanted.metrics) == 1 else None
     if source == "result" or (not source and marked(text, RESULT) is not None):
-        return _from_result(text, wanted.told, detail, name)
+        return _from_result(text, wanted, detail, name)
     if source == "wall" or (is_needless and seen[0] == WALL.name):
         return _timed("Timed the whole process.")
     if extract is not None:
@@ -153,13 +154,15 @@ def _work(text: str, reading: Reading, extract: str | None) -> Work:
     judged = next(iter(reading.metrics.values()))
     figures = None if judged.unit and judged != WALL else set(reading.figures.values())
     text = re.sub(extract, " ", text, flags=re.M) if extract else text
+    if reading.rows:
+        text = "\n".join(reading.rows.get(line, line) for line in text.split("\n"))
     work = doings.work_in(text, figures, reading.is_a_tools)
     work.repeats = reading.repeats
     return work
 
 
-def _from_result(text: str, told: bool | None, default: str, metric: str | None) -> Reading:
-    found = result(text)
+def _from_result(text: str, wanted: Wanted, default: str, metric: str | None) -> Reading:
+    found, told = result(text), wanted.told
     given = found.get("figures")
     pairs = given.items() if isinstance(given, dict) else ()
     figures = {name: value for name, value in pairs if isinstance(value, float)}
@@ -178,7 +181,10 @@ def _from_result(text: str, told: bool | None, default: str, metric: str | None)
     judged = metric or names[0]
     guessed = told is None and judged not in known and kinds.get(judged) == "number"
     how = "Read the workload's own result line."
-    return Reading(figures, metrics, how, f"result:{names[0]}", guessed=guessed)
+    reading = Reading(figures, metrics, how, f"result:{names[0]}", guessed=guessed)
+    has_tail = "workload" not in found and any(map(is_percentile, names[1:]))
+    is_open = has_tail and wanted.several and not wanted.metrics
+    return replace(reading, choices=(judged,)) if is_open else reading
 
 
 def _timed(how: str) -> Reading:

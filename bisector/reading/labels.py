@@ -10,7 +10,7 @@ _STAMPS = re.compile(
     r"\d{4}[-/]\d\d[-/]\d\dT?|\d\d?:\d\d:\d\d(?:[.,]\d+)?|\S*/[^\s\d]\S*/\S*|\b0x\w+"
     r"|\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\b(?=\d{0,60}[a-f])[\da-f]{8,64}\b"
 )
-_WHOLE = re.compile(r"(?<![\d.])(?:\d+(?:[,x]\d+)*(?!\.?\d)|\d+\.\d+(?=:))")
+_WHOLE = re.compile(r"(?<![\d.])(?:\d+(?:[,x]\d+)*(?!\.?\d)|\d+\.\d+(?=:)|99\.9+(?=%|th))")
 _COUNTED = (
     r"epoch|iter(?:ation)?|batch|step|run|trial|round|rep(?:eat|etition)?|pass|loop|attempt|sample"
     r"|try|lap|update|cycle"
@@ -23,6 +23,8 @@ _BEFORE = re.compile(
 _AFTER = re.compile(rf" ?(?:%|/ ?\d|of \d|(?:{_COUNTED}|example|image|token|word)(?:e?s)?\b)", re.I)
 _ALIKE = 1.3  # large numbers within this factor are measured amounts or ids, not names
 _LARGE = 50
+_PERCENTILES = {50, 66, 75, 80, 90, 95, 98, 99, 99.9, 99.99, 99.999, 100}
+_RANK = re.compile(r"[pP]\d|\D?[\d.]+(?:%|th)")
 _SAMPLED = 150  # lines: so many may be a sample of a longer series
 
 
@@ -33,7 +35,7 @@ _STATISTICS = [
     r"mean|avg|average",
     r"(?!)",  # no word at all
     r"min|minimum|best|fastest",
-    rf"p\d\d\d?|\d\dth|\d\d%|{_EXTREME}",
+    rf"p\d\d\d?(?:\.\d+)?|\d\d(?:\.\d+)?(?:th|%)|{_EXTREME}",
 ]
 _SPREAD = r"std|stdev|stddev|sd|dev|deviation|sigma|var|variance|stderr|sem|err|iqr|mad|jitter"
 _STATISTIC = re.compile(
@@ -48,6 +50,12 @@ def statistic(label: str) -> tuple[str, int | None]:
     groups = [found.lastindex for found in _STATISTIC.finditer(label) if found.lastindex]
     rank = groups[-1] - 1 if groups else 2
     return " ".join(_STATISTIC.sub("", label).split()), rank if rank < len(_STATISTICS) else None
+
+
+def statistic_word(label: str) -> str:
+    """The last in this label: `median`, `p99.9`, `95%`."""
+    found = [one for one in _STATISTIC.finditer(label) if one.lastindex]
+    return found[-1][0].lower() if found else ""
 
 
 def is_percentile(label: str) -> bool:
@@ -91,6 +99,7 @@ class Numeral(NamedTuple):
     text: str
     counts: bool  # its words say that it counts progress
     is_bare: bool  # no word goes with it
+    is_rank: bool = False  # it is written as a percentile may be
 
 
 def numerals(before: str) -> tuple[Numeral, ...]:
@@ -100,6 +109,7 @@ def numerals(before: str) -> tuple[Numeral, ...]:
             found[0],
             bool(_BEFORE.search(text[: found.start()][-30:]) or _AFTER.match(text, found.end())),
             not re.search(r"[^\W\d]", text[: found.start()][-4:] + text[found.end() :][:2]),
+            bool(_RANK.match(text[max(0, found.start() - 1) :][:12])),
         )
         for found in _WHOLE.finditer(text)
     )
@@ -108,15 +118,28 @@ def numerals(before: str) -> tuple[Numeral, ...]:
 def benchmarks(lines: Sequence[tuple[Numeral, ...]]) -> list[str]:
     """For each of these lines, whose words are alike, the numbers that name its benchmark."""
     columns = [column for column in zip(*lines, strict=False) if len({m.text for m in column}) > 1]
+    # Where lines are counted, percentiles come round, and an accuracy of 90% and then 95% doesn't.
+    ranks = [
+        column
+        for column in filter(_are_percentiles, columns)
+        if len(columns) == 1 or _comes_round([numeral.text for numeral in column])
+    ]
+    columns = [column for column in columns if column not in ranks]
     progress = [column for column in columns if _is_progress(column)]
     names = [column for column in columns if not _is_progress(column) and not _is_amount(column)]
     if progress:  # then a name comes round at each count, and a result such as `errors=3` doesn't
         names = [column for column in names if _comes_round([numeral.text for numeral in column])]
-    return [" ".join(column[at].text for column in names) for at in range(len(lines))]
+    return [" ".join(column[at].text for column in (*names, *ranks)) for at in range(len(lines))]
 
 
 def _sizes(column: Sequence[Numeral]) -> list[float]:
     return [float(re.split("x", numeral.text.replace(",", ""))[0]) for numeral in column]
+
+
+def _are_percentiles(column: Sequence[Numeral]) -> bool:
+    """`50%` and `99%`; but not `10%`, `20%` and so on, which count progress."""
+    sizes = set(_sizes(column)) if all(numeral.is_rank for numeral in column) else set()
+    return sizes <= _PERCENTILES and any(90 <= size < 100 for size in sizes)
 
 
 def _is_progress(column: Sequence[Numeral]) -> bool:

@@ -36,6 +36,7 @@ class Reading:
     choices: tuple[str, ...] = ()  # several benchmarks, of which one is still to be chosen
     repeats: dict[str, int] = field(default_factory=dict)  # of those printed more than once
     is_a_tools: bool = False  # a benchmark tool printed it, which decides how often to repeat
+    rows: dict[str, str] = field(default_factory=dict)  # lines of a table, and their counts
     work: Work | None = None
 
 

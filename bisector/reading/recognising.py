@@ -91,11 +91,7 @@ def _names(found: Sequence[Benchmark]) -> dict[str, Sequence[str]]:
 def _typical(series: Sequence[Printed]) -> list[Printed]:
     """Of a benchmark's percentiles, mean and extremes, the one that stands for it best."""
     ranks = [labels.statistic(one.label or one.name)[1] or 0 for one in series]
-    subjects = []
-    for one, rank in zip(series, ranks, strict=True):
-        name = labels.statistic(suites.subject(one))[0]
-        # `90%` and `p90` leave their number behind, which names no benchmark.
-        subjects.append((one.unit.kind, name if rank == 2 else re.sub(r" ?\b(\d\d|p)$", "", name)))
+    subjects = [(one.unit.kind, suites.statistic_of(one)[0]) for one in series]
     best: dict[object, int] = {}
     for subject, rank in zip(subjects, ranks, strict=True):
         best[subject] = min(rank, best.get(subject, rank))
@@ -232,7 +228,8 @@ def _each(printed: list[Benchmark], form: list[Any], metric: str | None) -> Read
     how = f"Read {quoted(same[judged].line or same[judged].name)}{by}; "
     how += f"{direction(metrics[judged])}."
     reading = _reading(same, new, metrics, judged, how, f"each:{json.dumps(form)}")
-    return replace(reading, is_a_tools=tool not in (LINES, "a table"))
+    rows = {one.line: one.counts for one in printed if one.line and one.counts is not None}
+    return replace(reading, is_a_tools=tool not in (LINES, "a table"), rows=rows)
 
 
 def _metrics(same: dict[str, Benchmark], known: Known) -> dict[str, Metric]:

@@ -93,11 +93,26 @@ def subject(printed: Printed) -> str:
     return " ".join([title, *dict.fromkeys(words)]).strip() or NAMES[printed.unit.kind]
 
 
+def statistic_of(printed: Printed) -> tuple[str, str]:
+    """Its subject without any statistic, and which statistic of that it is, if it is one."""
+    whole = subject(printed) if printed.key != f"{printed.unit.kind} #" else ""
+    if not (own := labels.statistic_word(printed.label)):
+        return labels.statistic(whole)[0], ""
+    # `90%` and `p90` leave their number or their letter behind, which names no benchmark.
+    rest = labels.statistic(whole)[0].split()
+    return " ".join(word for word in rest if word not in ("p", own.strip("p%th"))), own
+
+
 def from_series(found: Sequence[Printed]) -> list[Benchmark]:
-    return numbered(
-        Benchmark(subject(s), steady(s.values)[0], s.unit, s.quantum, s.line, repeats=len(s.values))
-        for s in found
-    )
+    subjects = numbered(Benchmark(subject(one), 0) for one in found)
+    parts = list(map(statistic_of, found))
+    uses = Counter(parts)
+    named = []
+    for one, (whole, *_), (rest, own) in zip(found, subjects, parts, strict=True):
+        name = f"{rest} {own}".strip() if own and uses[rest, own] == 1 else whole
+        about = steady(one.values)[0], one.unit, one.quantum, one.line
+        named.append(Benchmark(name, *about, (whole,), repeats=len(one.values), counts=None))
+    return numbered(named)
 
 
 def known_as(one: Benchmark, higher_is_better: bool) -> list[Any]:

@@ -8,7 +8,7 @@ from support.repos import project, searching
 
 from bisector.core.events import Noted
 from bisector.measure.measurer import Variant
-from bisector.narrow.narrowing import Narrowing
+from bisector.narrow.narrowing import narrow
 
 
 def printing(cli, tmp_path, fast, slow, *flags):
@@ -48,10 +48,41 @@ def test_a_guessed_direction_that_the_ends_contradict_is_asked_about(cli, tmp_pa
     assert result.refused("--lower-is-better", "--higher-is-better")
 
 
+@pytest.mark.full
 def test_a_direction_that_was_given_is_not_asked_about(cli, tmp_path):
     assert printing(cli, tmp_path, "0.312", "0.934", "--higher-is-better")[0].status == 3
 
 
+@pytest.mark.parametrize("command", ["run", pytest.param("compare", marks=pytest.mark.full)])
+def test_a_bare_number_that_grows_with_the_process_is_a_time(cli, tmp_path, command):
+    repo = project(tmp_path / "p", 2, {1: {"pause": "0.010"}, 2: {"pause": "0.150"}})
+    ends = ["main^", "main"] if command == "compare" else ["--good", "main^", "--bad", "main"]
+    flags = ["--repo", repo.path, "--runner", "local", "--run", "sleep $(cat pause) && cat pause"]
+    result = cli(command, *ends, *flags, *["--evidence", "none"] * (command == "run"))
+    assert result.status == 0 and "15 times slower" in result.text
+
+
+def test_a_tail_that_alone_doubles_is_searched(cli, tmp_path):
+    said = "p50: 1.000 ms\np99: {}.000 ms"
+    result, culprit = printing(cli, tmp_path, said.format(3), said.format(6))
+    assert (result.blamed, result.report["metric"]["name"]) == (culprit, "p99")
+
+
+@pytest.mark.full
+def test_a_time_that_grows_beside_a_level_rate(cli, tmp_path):
+    said = "parse: 900.5 ops/s\nrender: {}.000 ms"
+    result, _ = printing(cli, tmp_path, said.format(3), said.format(6))
+    assert result.doubts("render goes from 3 ms to 6 ms", "--metric render")
+
+
+@pytest.mark.full
+def test_a_benchmark_that_took_no_time_at_the_good_end(cli, tmp_path):
+    said = "parse: 900.5 ms\nrender: {} ms"
+    result, _ = printing(cli, tmp_path, said.format("0.000"), said.format("6.000"))
+    assert result.doubts("render is 0 on one end only")
+
+
+@pytest.mark.full
 def test_numbered_benchmarks_are_not_taken_for_one(cli, tmp_path):
     lines = "case 1: 11.5 ms\ncase 2: 23.5 ms\ncase 3: 35.5 ms\ncase 4: {} ms"
     result, culprit = printing(cli, tmp_path, lines.format(300.5), lines.format(900.5))
@@ -70,19 +101,21 @@ def test_a_number_that_moved_in_output_that_was_not_understood(cli, tmp_path):
     assert cli(*flags).doubts("output wasn't understood", slow)
 
 
+@pytest.mark.full
 def test_a_level_figure_while_the_process_slows(cli, tmp_path):
     repo = project(tmp_path / "p", 2, {1: {"pause": 0}, 2: {"pause": 0.3}})
     flags = searching(repo, good="main^", run="sleep $(cat pause); sh bench.sh")
     assert cli(*flags).doubts("the whole process takes", "--metric wall")
 
 
+@pytest.mark.full
 def test_a_spread_that_grew_is_warned_of(tmp_path):
     repo, bad_runs = project(tmp_path / "p", 1), itertools.cycle([50, 100, 50, 100, 100, 100, 100])
     with fake_task(
         tmp_path, repo, lambda rev: next(bad_runs) if rev == repo.revs[1] else 100
     ) as task:
-        found = Narrowing(task, Variant()).run(task.project.commits(repo.revs), *repo.revs)
-    assert not found.steps and "The spread grew" in task.journal.of(Noted)[0].text
+        list(narrow(task, Variant(), task.project.commits(repo.revs), *repo.revs))
+    assert "The spread grew" in task.journal.of(Noted)[0].text
 
 
 UNWAITED = """\
@@ -98,7 +131,7 @@ print("took %.6f s" % (time.time() - began))
 """
 
 
-@pytest.mark.parametrize("wait", ["", "mx.nd.waitall()"])
+@pytest.mark.parametrize("wait", ["", pytest.param("mx.nd.waitall()", marks=pytest.mark.full)])
 def test_a_clock_that_stops_before_the_queue_is_empty(mx, wait):
     (mx.cwd / "dot.py").write_text(UNWAITED.format(wait))
     flags = ["--builds", "wheels", "--runner", "local", "--workload", "dot.py", "--rounds", "2"]

@@ -1,5 +1,9 @@
 """Output with several benchmarks."""
 
+import signal
+
+import pytest
+from support.cli import until
 from support.repos import project, searching
 
 BENCH = """\
@@ -30,13 +34,17 @@ def test_none_is_picked_for_its_luck(cli, tmp_path):
     assert result.status == 3 and "No other moved" in result.evidence("benchmarks")["summary"]
 
 
+@pytest.mark.full
 def test_one_that_is_too_noisy_to_clear_is_named(cli, tmp_path):
     wild = "echo wild: $(od -An -N1 -tu1 /dev/urandom | awk '{ print $1 + 1.001 }') samples/sec"
     repo = project(tmp_path / "p", 1, bench=f"{BENCH}\n{wild}")
-    result = cli(*searching(repo, "--max-time", "10s"))
-    assert (result.status, result.report["metric"]["name"]) == (4, "wild")
+    search = cli.start(*searching(repo))
+    until(lambda: cli.events("chosen"))
+    search.send_signal(signal.SIGINT)
+    assert cli.finish(search).report["metric"]["name"] == "wild"
 
 
+@pytest.mark.full
 def test_a_comparison_shows_the_one_that_moved_most(cli, tmp_path):
     repo = project(tmp_path / "p", 1, {1: {"cost8": 0.5}}, BENCH)
     result = cli(
@@ -46,6 +54,24 @@ def test_a_comparison_shows_the_one_that_moved_most(cli, tmp_path):
     assert result.report["measurements"][1]["step"] == "faster"
 
 
+def test_each_metric_that_is_given_is_judged_and_no_other(cli, tmp_path):
+    repo = project(tmp_path / "p", 4, {1: {"cost8": 3}, 3: {"cost32": 1.5}}, BENCH)
+    flags = ["--metric", "batch 3*", "--metric", "batch 1", "--evidence", "none"]
+    result = cli(*searching(repo, *flags))
+    assert (result.blamed, result.report["metric"]["name"]) == ([[repo.revs[3]]], "batch 32")
+    assert [row["name"] for row in result.evidence("benchmarks")["rows"]] == ["batch 1"]
+
+
+@pytest.mark.full
+def test_one_that_is_gone_is_named_beside_one_that_regressed(cli, tmp_path):
+    run = "sh bench.sh; [ -e gone ] || echo extra: 70.00 samples/sec"
+    repo = project(tmp_path / "p", 4, {1: {"gone": 1}, 3: {"cost8": 2}}, BENCH)
+    result = cli(*searching(repo, "--evidence", "none", run=run))
+    assert result.blamed == [[repo.revs[3]]]
+    assert "no longer prints extra" in result.evidence("benchmarks")["summary"]
+
+
+@pytest.mark.full
 def test_a_fixed_line_must_be_told_which(cli, tmp_path):
     result = cli(*searching(project(tmp_path / "p", 1, bench=BENCH), "--threshold", "400"))
     assert result.refused("--metric 'batch 8', or --extract")

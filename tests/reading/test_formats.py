@@ -289,6 +289,41 @@ def test_nothing_is_lost_in_the_middle_of_a_long_log(name):
     assert among.figures == alone.figures and len(kept) < len(chatter) / 4
 
 
+WRK = """\
+  Thread Stats   Avg      Stdev     Max   +/- Stdev
+    Latency     2.50ms  900.00us  12.00ms   70.00%
+    Req/Sec   401.00     13.00   420.00     70.00%
+  Latency Distribution
+     99%    8.00ms
+  400 requests in 1.00s, 177.85KB read
+Requests/sec:    399.50"""
+
+
+@pytest.mark.parametrize(
+    ("text", "typical", "tail"),
+    [
+        ("latency p50=2ms p99=8ms", 2 * MS, "latency p99"),
+        ("50%: 2 ms\n99%: 8 ms", 2 * MS, "99%"),
+        ("50th percentile: 2 ms\n90th percentile: 7 ms\n95th percentile: 8 ms", 2 * MS, "95th"),
+        ("median: 2 ms\nP99.9: 8 ms", 2 * MS, "p99.9"),
+        ('{"median_ms": 2, "p95_ms": 8}', 2 * MS, "p95_ms"),
+        ("op  p50 (ms)  p99 (ms)\nget  2.0  8.0", 2 * MS, "get p99"),
+        (WRK, 399.5, "latency 99%"),
+    ],
+)
+def test_a_tail_is_followed_beside_the_typical_figure(text, typical, tail):
+    first = read(text, wall_seconds=9, several=True)
+    assert [first.figures[name] for name in first.choices] == [pytest.approx(typical)]
+    for form in (first.form, None):
+        again = read(text, wall_seconds=9, form=form, metric=tail)
+        assert (next(iter(again.metrics)), again.figures[tail]) == (tail, pytest.approx(8 * MS))
+
+
+def test_an_accuracy_is_no_percentile():
+    text = "".join(f"Epoch {n}, acc {acc}%: 2.5 s\n" for n, acc in enumerate((80, 90, 95)))
+    assert read(text, wall_seconds=9).figures == {"time": 2.5, "wall": 9}
+
+
 def later(first, second):
     form = read(first, wall_seconds=9, several=True).form
     return read(second, wall_seconds=9, form=form).figures

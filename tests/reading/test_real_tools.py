@@ -1,12 +1,16 @@
 """Each benchmark tool itself, run with no flag of ours, leads to a planted commit."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 from support.repos import project, searching
+
+from bisector.core import assets
+from bisector.reading.figures import read
 
 PYTHON = sys.executable
 WORK = "def work():\n    sum(range(20000 * int(open('cost').read())))\n"
@@ -82,6 +86,7 @@ TOOLS = {
         "branch -f master; git branch -f main; $A run -qE existing",
         "",
     ),
+    "Google Benchmark, CSV": ("$TOOL --benchmark_min_time=0.02 --benchmark_format=csv", "g++"),
     "GNU time": (f"/usr/bin/time -v sh -c 'for i in 1 2 3; do {SLEEP}; done'", ""),
     "hyperfine": (HYPERFINE, ""),
     "hyperfine, JSON": (f"{HYPERFINE} --export-json out > /dev/null; cat out", ""),
@@ -95,7 +100,21 @@ TOOLS = {
         "cargo",
     ),
 }
-QUICK = ("timeit", "bash's time", "pytest-benchmark")
+QUICK = ("timeit", "bash's time")
+
+
+@pytest.mark.parametrize("tool", ["pyperf", pytest.param("asv", marks=pytest.mark.full)])
+def test_its_workers_keep_the_environment_that_leads_to_the_candidate(tmp_path, tool):
+    project(tmp_path / "p", 1, {1: {**FILES, "cost": 1, "deep/candidate.py": ""}})
+    check = "import os, candidate; os.environ['LD_LIBRARY_PATH']"
+    (tmp_path / "p/suite/b.py").write_text(f"def time_work():\n    {check}")
+    run = TOOLS["asv"][0] if tool == "asv" else f'{PYPERF} -s "{check}"'
+    paths = f"{assets.WORKLOADS / 'site'}:{tmp_path / 'p/deep'}:."
+    env = {**os.environ, "PYTHONPATH": paths, "LD_LIBRARY_PATH": "/candidate"}
+    done = subprocess.run(
+        run, shell=True, cwd=tmp_path / "p", env=env, capture_output=True, text=True
+    )
+    assert read(done.stdout, wall_seconds=1).figures["time"] > 0 and done.returncode == 0
 
 
 def make(folder, program):

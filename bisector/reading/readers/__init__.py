@@ -3,7 +3,7 @@
 from bisector.reading.readers import (
     asv,
     google_benchmark,
-    locust,
+    load_tools,
     operator_tools,
     python_tools,
     shell_tools,
@@ -25,7 +25,8 @@ READERS: dict[str, Reader] = {
     "cargo bench": systems_tools.libtest,
     "go test": systems_tools.go,
     "opperf": operator_tools.opperf,
-    "Locust": locust.locust,
+    "Locust": load_tools.locust,
+    "wrk": load_tools.wrk,
     "timeit": python_tools.timeit,
     "the operator profiler": operator_tools.profiler,
     "a table": tables.table,

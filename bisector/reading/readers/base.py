@@ -31,6 +31,7 @@ class Benchmark(NamedTuple):
     longer: tuple[str, ...] = ()  # names that say more, for where others share `name`
     is_minor: bool = False  # a tail, or a time beside a rate: it matters only if it plainly grows
     repeats: int = 1
+    counts: str | None = ""  # what its line says of the work, in words; None if it is all words
 
     @property
     def names(self) -> tuple[str, ...]:

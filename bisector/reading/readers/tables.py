@@ -80,6 +80,8 @@ def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
             break
         if not rows and not any(_is_figure(cells[column.at], column) for column in columns):
             break
+        if any(_lacks_its_unit(cells[column.at], column) for column in columns):
+            return [], 0
         rows.append((cells, lines[index]))
     return list(_figures(header, columns, rows)), len(rows)
 
@@ -87,6 +89,11 @@ def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
 def _is_figure(cell: str, column: _Figured) -> bool:
     found = _CELL.fullmatch(cell)
     return bool(found and not column.is_minor and bool(found[2]) == column.is_in_cells)
+
+
+def _lacks_its_unit(cell: str, column: _Figured) -> bool:
+    found = _CELL.fullmatch(cell)
+    return bool(found and column.is_in_cells and not found[2])
 
 
 def is_header(line: str) -> bool:
@@ -110,7 +117,7 @@ def _figure_columns(header: list[str], first_row: list[str]) -> list[_Figured]:
         name, rank = labels.statistic(title)
         if (own := in_cells[at]) and (unit or name != title or name.lower() == "rate"):
             unit = units.unit(own)
-        if rank is None or _FAILED.search(title) or not (unit or (title and not name)):
+        if rank is None or _FAILED.search(title) or not (unit or (rank != 2 and not name)):
             continue
         every.append(_Figured(at, title, unit or units.COST, is_minor=True))
         if unit and rank < best.get((unit.kind, name.lower()), (99,))[0]:
@@ -130,7 +137,8 @@ def _figures(
     before = range(min(columns).at)
     full = _names(header, before, rows)
     # How many requests a row made is a result, unless nothing else tells the rows apart.
-    short = _names(header, [at for at in before if not _TALLY.fullmatch(header[at])], rows)
+    tallies = [at for at, title in enumerate(header) if _TALLY.fullmatch(title)]
+    short = _names(header, [at for at in before if at not in tallies], rows)
     short = short if len(set(short)) == len(set(full)) else full
     for column in columns:
         found, ending = [], "" if is_alone and not column.is_minor else column.name
@@ -140,9 +148,9 @@ def _figures(
                 value = units.number(cell[1]) * unit.scale
                 quantum = units.quantum(cell[1]) * unit.scale
                 name, longer = (f"{one} {ending}".strip() or column.name for one in names)
-                found.append(
-                    Benchmark(name, value, unit, quantum, line, (longer,), column.is_minor)
-                )
+                one = Benchmark(name, value, unit, quantum, line, (longer,), column.is_minor)
+                counts = (f"{names[0]} {header[at].strip('# ')}: {cells[at]}" for at in tallies)
+                found.append(one._replace(counts="\n".join(counts)))
         if is_progress and found:  # the first is warm-up
             steady = statistics.median(one.value for one in found[1:] or found)
             last = found[-1]._replace(name=column.name, longer=())

@@ -1,10 +1,10 @@
-"""Locust's summary, whose times are whole milliseconds though it doesn't say so."""
+"""Load tests. The rate is the figure, and the times stand beside it."""
 
 import re
 from collections.abc import Iterator
 
 from bisector.reading import speed_units as units
-from bisector.reading.readers.base import Benchmark, only_with, timed
+from bisector.reading.readers.base import Benchmark, N, T, numbered, only_with, timed
 
 _HEADER = re.compile(r"^(?:Type +| )Name +# reqs +# fails .*req/s", re.M)
 _ROW = re.compile(
@@ -12,11 +12,27 @@ _ROW = re.compile(
     re.M,
 )
 _PERCENTILES = re.compile(r"^(?:Type +| )Name +((?:[\d.]+% +)+)# reqs\n((?:.+\n?)*)", re.M)
+_WRK = re.compile(
+    rf"^Requests/sec: +(?P<rate>{N})$|^ +(?P<which>Latency|[\d.]+%) +(?P<time>{N}{T})\b.*", re.M
+)
+
+
+@only_with("  Thread Stats")
+def wrk(text: str) -> list[Benchmark]:
+    found = []
+    for line in _WRK.finditer(text):
+        if rate := line["rate"]:
+            figure = float(rate), units.unit("requests/s"), units.quantum(rate)
+            found.append(Benchmark("requests", *figure, line[0]))
+        else:
+            name = f"latency {line['which'].replace('Latency', 'mean')}"
+            found.append(timed(name, line["time"], line[0])._replace(is_minor=True))
+    return numbered(found)
 
 
 @only_with("# reqs")
 def locust(text: str) -> Iterator[Benchmark]:
-    """Of the tables that it prints as it goes, the last covers the whole run."""
+    """Of the tables that it prints as it goes, the last covers the whole run. Times are in ms."""
     if not (headers := list(_HEADER.finditer(text))):
         return
     summary = text[headers[-1].end() :]
