@@ -12,7 +12,7 @@ from bisector.projects.built_in import MEMORY, WALL
 from bisector.runners.base import Job, Runner
 
 _CHECK = "clock "
-_CANDIDATES = 2  # the first ones, which are the ends of a search
+_ENDS = 2  # of a search, which are measured first. In a comparison every row is checked
 _LIBRARY = "libmxbisect_clock.so"
 _COMPILE = 'exec cc -O2 -shared -fPIC "$1" -o "$2" -ldl'
 _SLOWED, _STALLED = 30, 20.0  # times a plain run, and seconds more: the waits have deadlocked it
@@ -30,20 +30,16 @@ class Clocks:
         (self.folder / "queues").unlink(missing_ok=True)
         return replace(job, env={**job.env, "MXBISECT_QUEUES": str(self.folder / "queues")})
 
-    def check(self, runner: Runner, job: Job, run: Run) -> None:
+    def check(self, runner: Runner, job: Job, run: Run, label: str) -> None:
         """`run` has just been made of `listening(job)`. Raises UserError if its figure is wrong."""
-        journal = self.attempts.journal
+        journal, name = self.attempts.journal, f"{_CHECK}{run.rev} {label}".strip()
         checked = [one.name for one in journal.of(Checked) if one.name.startswith(_CHECK)]
-        has_queues = run.gpu or (self.folder / "queues").exists()
-        if (
-            has_queues
-            and self._times_itself()
-            and len(checked) < _CANDIDATES
-            and _CHECK + run.rev not in checked
-        ):
+        has_rows = self.attempts.context.request.command in ("compare", "sweep")
+        is_due = name not in checked and (has_rows or len(checked) < _ENDS)
+        if is_due and (run.gpu or (self.folder / "queues").exists()) and self._times_itself():
             if why := self._why_unchecked(runner, job, run):
                 journal.note(f"The workload may stop its clock with work still queued: {why}.")
-            journal.add(Checked(_CHECK + run.rev))
+            journal.add(Checked(name))
 
     def _times_itself(self) -> bool:
         judged = self.attempts.journal.metric.name

@@ -54,16 +54,6 @@ class Measurer(Protocol):
     def measure_pair(self, source: Source, arms: Sequence[Arm]) -> list[Run]:
         """Two runs that took turns. On Unpaired, make a whole run of the side that it names."""
 
-    def observe(
-        self, source: Source, candidate: Candidate, variant: Variant, argv: Sequence[str] = ()
-    ) -> str:
-        """The output of a run for evidence: of the workload, or else of `argv`."""
-
-    def sample(
-        self, source: Source, candidate: Candidate, variant: Variant
-    ) -> tuple[dict[str, float], int | None]:
-        """Processor seconds by native function, and the steps that they cover if it has any."""
-
     def probe(
         self,
         source: Source,

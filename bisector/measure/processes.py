@@ -29,7 +29,6 @@ from bisector.measure.workload import Workload
 from bisector.projects.base import Project
 from bisector.runners.base import Execute, Finished, Job, Runner
 from bisector.runners.local import LocalRunner
-from bisector.watch import sampling
 
 _FIRST_TIMEOUT = 3600.0
 _MOST_PADDING = 4096  # bytes: a page
@@ -71,7 +70,7 @@ class ProcessMeasurer:
             listening = self._clocks.listening(job)
             run = self._attempts.attempt(source.runner, listening, candidate, install.package)
             if run.value:
-                self._clocks.check(source.runner, job, run)
+                self._clocks.check(source.runner, job, run, variant.label)
         if run.status == "skipped" and source.adapt(candidate, self._journal.text(run.log)):
             del self._installs[source, candidate]
             return self.measure(source, candidate, variant)
@@ -101,28 +100,6 @@ class ProcessMeasurer:
     def forget(self, source: Source, candidate: Candidate) -> None:
         source.forget(candidate)
         self._installs.pop((source, candidate), None)
-
-    def observe(
-        self, source: Source, candidate: Candidate, variant: Variant, argv: Sequence[str] = ()
-    ) -> str:
-        install = self._working(source, candidate)
-        with source.placed(install):
-            job = self._workload_job(source.runner, install, variant)
-            done = self._attempts.execute(source.runner, replace(job, argv=argv or job.argv)).done
-        if done.timed_out:
-            raise UserError(f"{candidate.name} timed out while it was being looked into.")
-        return done.output
-
-    def sample(
-        self, source: Source, candidate: Candidate, variant: Variant
-    ) -> tuple[dict[str, float], int | None]:
-        perf = sampling.find_perf(self._context, self._scratch)
-        install, runner = self._working(source, candidate), source.runner
-        with source.placed(install):
-            job = self._workload_job(runner, install, variant)
-            return sampling.sample(
-                perf, job, lambda job: self._attempts.execute(runner, job).done, self._scratch
-            )
 
     def probe(
         self,

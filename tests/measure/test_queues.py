@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from itertools import pairwise
 
 import pytest
-from support.gpu_programs import FORGETS, STEPS, add_driver, library
+from support.gpu_programs import FORGETS, STEPS, WAITS, add_driver, library
 from support.repos import project
 from support.wheels import SHARED_CACHE
 
@@ -64,6 +64,16 @@ def compare(cli, tmp_path, bench, run):
 )
 def test_a_clock_that_stops_early_is_caught(cli, tmp_path, driver, bench, run, where):
     assert compare(cli, tmp_path, bench, run).refused("the GPU still has its work queued", where)
+
+
+@pytest.mark.full
+def test_every_row_of_a_comparison_is_checked(cli, tmp_path, driver):
+    repo = project(
+        tmp_path / "p", 3, {1: {"bench.py": WAITS, **library()}, 3: {"bench.py": FORGETS}}
+    )
+    flags = ["--repo", repo.path, "--runner", "local", "--run", f"{sys.executable} bench.py"]
+    assert cli("compare", *repo.revs[1:], *flags).refused("still has its work queued")
+    assert len(cli.events("run")) == 2
 
 
 @pytest.mark.full
