@@ -18,6 +18,7 @@ from bisector.core.request import Request
 from bisector.history.git import Git
 from bisector.history.repository import checkout_root
 from bisector.narrow.task import Task
+from bisector.projects.built_in import WALL
 from bisector.report.figures import number
 from bisector.strategy import against_line
 
@@ -66,7 +67,8 @@ def _judge(plan: Plan, task: Task) -> int:
     while above is None and len(values) < _MOST_RUNS:
         run = task.measurer.measure(plan.source, candidate, variant)
         task.record("step", 0, candidate, run)
-        if run.status == "skipped":
+        is_timed = run.value and task.journal.metric == WALL
+        if run.status == "skipped" or (is_timed and run.work and run.work.hidden_crash):
             say(task.journal.text(run.log)[-2000:])
             return SKIP
         if run.value is None:

@@ -16,3 +16,9 @@ class Work(Struct, omit_defaults=True):
     # These two are by the words of their line, in which # stands for the value.
     counts: dict[str, list[str]] = {}
     checksums: dict[str, list[str]] = {}
+
+    @property
+    def hidden_crash(self) -> str | None:
+        """The exception or signal, if a part of the command died of one and the rest went on."""
+        cause = self.faults.get("traceback") or self.faults.get("signal")
+        return cause if "status" in self.faults else None

@@ -77,10 +77,11 @@ def _time_or_not(task: Task, rounds: int) -> Chosen | None:
     process = paired(WALL, old, new)
     if abs(figure.loss) < task.request.min_change or rounds > _MOST_ROUNDS_FOR_A_UNIT:
         return Chosen(BARE, [])
+    follows = process.loss * math.copysign(1, figure.loss) > min(PLAINLY, abs(figure.loss) / 2)
+    if rounds > 1 and not follows:
+        return Chosen(BARE, [])
     if rounds < _FEWEST_ROUNDS:
         return None
-    if process.loss * math.copysign(1, figure.loss) < min(PLAINLY, abs(figure.loss) / 2):
-        return Chosen(BARE, [])
     if math.prod(ratio(process.old, process.new, task.request.confidence).interval) <= 0:
         return None
     task.journal.note("The whole process grows and shrinks with that number, so it is a time.")
@@ -94,12 +95,10 @@ def _benchmark(task: Task, rounds: int, cleared: set[str]) -> Chosen | None:
     main = [one for one in scores if one.metric.name in choices]
     if not main:  # the ends have none in common, as the search will say
         return Chosen(next(iter(choices)), [])
-    # A tail, or a time beside a rate, is searched only where it alone is plainly worse.
-    minor = [
-        one
-        for one in scores
-        if one.metric.name not in choices and _harm(task, one) > PLAINLY > _harm(task, main[0])
-    ]
+    # A tail, or a time beside a rate, is searched only where it is far worse than any benchmark.
+    worst = _harm(task, main[0])
+    least = PLAINLY if worst < PLAINLY else 3 * worst
+    minor = [one for one in scores if one.metric.name not in choices and _harm(task, one) > least]
     if len(choices) == 1 and not minor:
         return Chosen(main[0].metric.name, [])
     if rounds < _FEWEST_ROUNDS:

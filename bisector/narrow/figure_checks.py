@@ -79,9 +79,8 @@ class FigureChecks(Clearing):
 
     def _always_fails(self) -> str | None:
         """Two ends that crash alike take the same time to do so."""
-        faults = [run.work.faults if run.work else {} for runs in self.runs for run in runs]
-        crashes = [one.get("traceback") or one.get("signal") for one in faults if "status" in one]
-        if self.journal.metric != WALL or len(list(filter(None, crashes))) < max(1, len(faults)):
+        crashes = [run.work and run.work.hidden_crash for runs in self.runs for run in runs]
+        if self.journal.metric != WALL or not (crashes and all(crashes)):
             return None
         return (
             f"Only a crash was timed: in every run a part of the command fails with {crashes[0]}, "

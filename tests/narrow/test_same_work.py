@@ -66,3 +66,9 @@ def test_a_comparison_says_what_its_figures_leave_out(cli, tmp_path, run, cause)
     repo = project(tmp_path / "p", 1, {1: {"late": 1}})
     result = cli("compare", "v1.0", "main", "--repo", repo.path, "--runner", "local", "--run", run)
     assert result.status == 0 and cause in result.report["doubt"] and cause in result.text
+
+
+@full
+def test_git_bisect_skips_a_commit_whose_crash_a_pipe_hides(cli, tmp_path):
+    flags = ["--threshold", "5", "--metric", "wall", "--runner", "local", "--run", f"{CRASH} | cat"]
+    assert cli("step", *flags, cwd=project(tmp_path / "p", 1).path).status == 125

@@ -145,6 +145,15 @@ SEVERAL = {
         {"batch norm Forward": 12.5 * US, "batch norm Backward": 30 * US},
     ),
     "commas": ("op,time_ms\nadd,0.5\nmul,0.75", {"add": 0.5 * MS, "mul": 0.75 * MS}),
+    "quotes and an empty row": (
+        '"op","time_ms"\n"add, fused","1,250.5"\n,\n"mul","0.75"',
+        {"add, fused": 1.2505, "mul": 0.75 * MS},
+    ),
+    "semicolons": ("op;time_ms\nadd;0,5\nmul;0,75", {"add": 0.5 * MS, "mul": 0.75 * MS}),
+    "rows that failed": (
+        "op    time (ms)\nadd   n/a\nsub   0.5\ndiv   failed\nmul   0.75",
+        {"sub": 0.5 * MS, "mul": 0.75 * MS},
+    ),
     "headings": (
         "## resnet\nloading\ntime: 1.5 s\n## vgg\nloading\ntime: 2.5 s",
         {"resnet time": 1.5, "vgg time": 2.5},

@@ -1,8 +1,10 @@
-"""A table with its units in the header: Markdown, ruled, aligned, or with tabs or commas."""
+"""A table with its units in the header: Markdown, ruled, aligned, or with separators."""
 
+import csv
 import re
 import statistics
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from bisector.reading import labels
@@ -13,11 +15,12 @@ from bisector.reading.speed_units import NUMBER, RATE_UNIT, TIME_UNIT, Unit
 
 _RULE = re.compile(r"[-=+|:\s\u2500-\u257f]+")
 _BARS = "|│┃"
-_SPLITS = (f" *[{_BARS}] *", r" *\t\s*| {2,}", r", ?", r" (?![(\[])")
+_SPLITS = (f" *[{_BARS}] *", r" *\t\s*| {2,}", "; ?", ", ?", r" (?![(\[])")
 _UNIT = re.compile(rf"[(\[](?:in )?({RATE_UNIT}|{TIME_UNIT})[)\]]", re.I)
 _CELL = re.compile(
     rf"\**({NUMBER})(?: ?(?:±|\+/?-) ?{NUMBER})?(?: ?({RATE_UNIT}|{TIME_UNIT}))?\**", re.I
 )
+_NO_VALUE = re.compile(r"[-–—]*|#.*|n/?a|none|null|fail(ed)?|error|skip(ped)?|timeout|oom", re.I)
 _FAILED = re.compile(r"\b(fail|err|timeout)", re.I)
 _TALLY = re.compile(
     r"(# ?|total |num |n )?(req(uest)?s|calls|count|total|iter(ation)?s|loops|rounds|runs|samples"
@@ -45,7 +48,7 @@ def table(text: str) -> list[Benchmark]:
     while at < len(lines) - 1:
         rows: list[Benchmark] = []
         length = 0
-        if _may_be_header(lines[at], lines[at + 1]):
+        if _may_be_header(lines[at], "".join(lines[at + 1 : at + 4])):
             tries = (_read(lines, at, split) for split in _SPLITS)
             rows, length = next((tried for tried in tries if tried[0]), ([], 0))
         found += rows
@@ -59,6 +62,9 @@ def _may_be_header(line: str, following: str) -> bool:
 
 
 def _cells(line: str, split: str) -> list[str]:
+    if '"' in line and split[0] in ",;":
+        with suppress(csv.Error):
+            return next(csv.reader([line.strip()], delimiter=split[0], skipinitialspace=True))
     return re.split(split, line.strip().strip(_BARS).strip())
 
 
@@ -70,20 +76,26 @@ def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
     ):
         return [], 0
     rows: list[tuple[list[str], str]] = []
+    length = 0
     for index in range(at + 1, len(lines)):
         cells = _cells(lines[index], split)
+        if split[0] in ",;" and not any(cells) and index == at + length + 1:
+            continue  # one empty row
         if len(cells) < len(header) and split == _SPLITS[1]:  # a wide cell left one space only
             cells = lines[index].split()
         if len(cells) == len(header) + 1:  # the index has no heading, or a name has a space
             cells[:2] = [" ".join(cells[:2])] if min(columns).at else cells[1:2]
-        if len(cells) != len(header) or not re.search(r"\d", lines[index]):
+        if len(cells) != len(header):
             break
-        if not rows and not any(_is_figure(cells[column.at], column) for column in columns):
+        has_figure = any(_is_figure(cells[column.at], column) for column in columns)
+        has_failed = any(_NO_VALUE.fullmatch(cells[column.at]) for column in columns)
+        if not (has_figure or has_failed or (rows and re.search(r"\d", lines[index]))):
             break
         if any(_lacks_its_unit(cells[column.at], column) for column in columns):
             return [], 0
         rows.append((cells, lines[index]))
-    return list(_figures(header, columns, rows)), len(rows)
+        length = index - at
+    return list(_figures(header, columns, rows)), length
 
 
 def _is_figure(cell: str, column: _Figured) -> bool:

@@ -1,0 +1,60 @@
+"""What reading long output costs a run, in processor seconds.   reading_bench.py [KIND...]"""
+
+import json
+import random
+import sys
+import time
+from collections.abc import Callable
+
+from bisector.core.output import Capture
+from bisector.reading import figures, sifting
+from bisector.reading.readers.base import documents
+
+SIZE = 50_000_000
+FIGURE = "parse: 500.5 ops/s\n"
+
+
+def log(line: Callable[[int], str], middle: str = "") -> str:
+    lines = [line(number) for number in range(SIZE // len(line(500_000)))]
+    lines.insert(len(lines) // 2, middle)
+    return "".join(lines)
+
+
+def suite(size: int) -> str:
+    """As Google Benchmark writes it."""
+    about = {"run_type": "iteration", "repetitions": 1, "repetition_index": 0, "threads": 1}
+    rows = [
+        {"name": f"BM_sort/{n}", "family_index": n, "run_name": f"BM_sort/{n}", **about}
+        | {"iterations": 1000, "real_time": random.uniform(1, 2), "cpu_time": random.random()}
+        | {"time_unit": "ns"}
+        for n in range(size)
+    ]
+    return json.dumps({"benchmarks": rows}, indent=2)
+
+
+KINDS: dict[str, Callable[[], str]] = {
+    "chatter": lambda: log(lambda n: f"12:00:{n % 60:02} INFO loaded shard {n}\n", FIGURE),
+    "ids": lambda: log(lambda _: f"INFO request {random.getrandbits(64):016x} done\n", FIGURE),
+    "series": lambda: log(lambda n: f"step {n}: {random.gauss(500, 9):.1f} samples/sec\n"),
+    "5000": lambda: suite(5000),
+    "150000": lambda: suite(150_000),
+}
+
+
+def main() -> None:
+    random.seed(0)
+    print("| Output | MB | Figures | Seconds |\n|---|---|---|---|")
+    for kind in sys.argv[1:] or KINDS:
+        output, capture, form = KINDS[kind]().encode(), Capture(), None
+        capture.add(output)
+        for _ in range(2):  # the second is read as all later runs are
+            documents.cache_clear()
+            began = time.process_time()
+            text = sifting.sifted(capture.blocks())
+            reading = figures.read(text, wall_seconds=1, several=True, form=form)
+            form, seconds = reading.form, time.process_time() - began
+        print(f"| {kind} | {len(output) / 1e6:.0f} | {len(reading.figures) - 1} | {seconds:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
