@@ -62,6 +62,7 @@ class CommitLine(Source):
         return frozenset(revs)
 
     def matters(self, submodule: str) -> bool:
+        """Whether moving this submodule's pin makes another candidate."""
         return self.rules.role(submodule, is_submodule=True) is not Role.IGNORED
 
     def heeds(self, path: str) -> bool:

@@ -2,12 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from bisector.builds import pythons
 from bisector.builds.builder import Builder
@@ -171,33 +171,9 @@ class Source(ABC):
         """Whether it has compiled code, which only a sampler can see into."""
         return False
 
-    def build_seconds(self, candidate: Candidate) -> float | None:
-        """What its build took, if the cache has it."""
-        return None
-
-    def mixed(self, library: "Library") -> "Source | None":
-        """Its candidates' Python on one ready library, if the project has such halves."""
-        return None
-
-    def lean(self, operators: Collection[str]) -> "Source | None":
-        """Its candidates with only what the workload needs, beginning with these operators."""
-        return None
-
-    def part(self, candidate: Candidate, half: Literal["python", "library"]) -> str | None:
-        """Equal for candidates that are the same in that half."""
-        return None
-
     def heeds(self, path: str) -> bool:
         """Whether a change to this file can make another candidate."""
         return True
-
-    def settings(self) -> dict[tuple[str, ...], str]:
-        """What we tell the build, each under all of its spellings."""
-        return {}
-
-    def implied(self) -> dict[str, str]:
-        """The build options that it chose by its range, and that a narrower one must be given."""
-        return {}
 
     def adapt(self, candidate: Candidate, output: str) -> bool:
         """After a failed run: True if making it ready again may help. May raise StartOver."""
@@ -216,15 +192,3 @@ class Source(ABC):
     def reserved(self) -> AbstractContextManager[object]:
         """Around a series of `placed` blocks, between which no other search may come."""
         return nullcontext()
-
-    def matters(self, submodule: str) -> bool:
-        """Whether moving this submodule's pin makes another candidate."""
-        return True
-
-
-@dataclass(frozen=True)
-class Library:
-    """A candidate whose compiled half others are to run on."""
-
-    source: Source
-    candidate: Candidate

@@ -33,7 +33,11 @@ class Swaps(Source):
 
     @property
     def edition(self) -> tuple[str, ...]:
-        return (digest(self.base.rev, self.pins), "")
+        return (*filter(None, self.inner.edition), self._digest, "")
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self.base.rev, self.pins)
 
     def candidate(self, rev: str) -> Candidate:
         return Candidate("wheel", rev, blame=rev)

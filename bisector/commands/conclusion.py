@@ -84,7 +84,7 @@ def _to_reproduce(plan: Plan, task: Task, found: Findings) -> dict[str, Any]:
         changes["revs"] = [largest.before.rev, largest.after.rev]
     if largest.after.kind == "commit":
         changes["builds"] = "source"
-        changes["build_option"] = largest.source.implied() | task.request.build_option
+        changes["build_option"] = largest.commits.implied() | task.request.build_option
     if largest.variant.label:
         changes["data"] = largest.variant.data
     return changes

@@ -79,7 +79,7 @@ def inside_submodule(task: Task, step: Step) -> Gathered:
     moved = [path for path in new if path in old and old[path] != new[path]]
     items = []
     for path in _likeliest_first(
-        task, step, {p: (old[p], new[p]) for p in filter(step.source.matters, moved)}
+        task, step, {p: (old[p], new[p]) for p in filter(step.commits.matters, moved)}
     ):
         result = _walk(task, step, path, old[path], new[path])
         if result.facts:

@@ -23,7 +23,7 @@ def of_a_setting(task: Task, gap: Gap, step: Step) -> Doubted | None:
         systems = f"from {old['build system']} to {new['build system']}"
         return doubted(task, step, f"our builds change there {systems}")
     turned_on = [name for name in differing if settings.is_on(new.get(name))]
-    for spellings, value in step.source.settings().items():
+    for spellings, value in step.commits.settings().items():
         was, is_now = (settings.reads(task.project.repo, side.rev, spellings) for side in sides)
         # To turn a thing off means the same where there is no such thing, unless it was renamed.
         if was != is_now and (settings.is_on(value) or (was and turned_on)):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from bisector.candidates.commits import Commits
 from bisector.candidates.source import Candidate, Source
 from bisector.core.records import Cause, Change, Verdict
 from bisector.measure.measurer import Variant
@@ -45,6 +46,12 @@ class Step:
     def commit(self) -> str | None:
         """The one commit to blame, if it has come down to one."""
         return self.after.blame if len(self.among) == 1 and self.after.kind == "commit" else None
+
+    @property
+    def commits(self) -> Commits:
+        """The source, for a step between commits."""
+        assert isinstance(self.source, Commits)
+        return self.source
 
     @property
     def span(self) -> tuple[str, str]:

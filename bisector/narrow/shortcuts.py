@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from bisector.candidates.source import Library, Source
+from bisector.candidates.source import Source
+from bisector.candidates.standins import StandIns
 from bisector.narrow.findings import Findings, Step, agree, part_of
 from bisector.narrow.gaps import Gap, Line, Moves, Unsettled
 from bisector.narrow.stage import Stage, compare
@@ -19,13 +20,15 @@ _ENDS_RUNS = 60  # ends that are harder to tell apart are left to the plain sear
 def guesses(task: Task, on: Line, revs: tuple[str, str], known: Step | None) -> Iterator[Line]:
     """`on`, with each stand-in that passes its test. `known` is the step between two releases."""
     wanted, source = task.request.shortcuts, on.source
+    if not isinstance(source, StandIns):
+        return
     ends = [source.candidate(rev) for rev in revs]
-    may_mix = "mix" in wanted and source.mixed(Library(source, ends[1])) is not None
+    may_mix = "mix" in wanted and source.mixed(source, ends[1]) is not None
     may_lean = "lean" in wanted and source.lean(()) is not None
     if not (may_mix or may_lean):
         return
     builds = len(set(map(source.group, source.line(task.project.repo.line(*revs)))))
-    may_mix &= len({source.part(end, "python") for end in ends}) > 1 and (bool(known) or builds > 2)
+    may_mix &= bool(known) or builds > 2
     may_lean &= builds >= _FEWEST_BUILDS
     if (may_mix or may_lean) and not known:
         # The real change, for which the plain search would have had to build these two anyway.
@@ -52,7 +55,7 @@ class _Audition:
     """Tests stand-ins for `source` against `whole`, the real change between the ends."""
 
     task: Task
-    source: Source
+    source: StandIns
     revs: tuple[str, str]
     whole: Step
     suspects: Suspects
@@ -61,7 +64,7 @@ class _Audition:
         """Python that is slow on one library alone may only be showing a change in that library."""
         note, working = self.task.journal.note, []
         for end in (self.whole.before, self.whole.after):
-            view = self.source.mixed(Library(self.whole.source, end))
+            view = self.source.mixed(self.whole.source, end)
             assert view
             shows = self._shows(view, f"Both ends' Python on the library of {end.name}")
             if shows is False:
@@ -107,12 +110,10 @@ class _Audition:
 
 
 def guess_into_real_builds(task: Task, gap: Gap, step: Step) -> Moves:
-    if not (real := gap.on.real) or gap.on.kind != "commits":
+    if not isinstance(real := gap.on.real, StandIns) or gap.on.kind != "commits":
         return
     note, new, is_lean = task.journal.note, step.span[1], "lean" in step.source.edition
-    libraries = {real.part(real.candidate(rev), "library") for rev in step.span}
-    borrowed = {step.source.part(side, "library") for side in (step.before, step.after)}
-    if step.commit and not is_lean and len(libraries) == len(borrowed) == 1:
+    if step.commit and real.differ_in_python_alone(step.source, (step.before, step.after)):
         note(f"{new[:10]} changes only Python, and both of its sides ran on one library.")
         return
     if step.commit and is_lean and task.request.trust_lean:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from bisector.candidates.commits import Commits
 from bisector.candidates.source import Candidate, Source
 from bisector.core.cache import digest
 from bisector.core.events import Built, Run, StageDone, StageOpened
@@ -254,7 +255,8 @@ class Stage:
 
     @cached_property
     def _end_build(self) -> float | None:
-        return self.source.build_seconds(self.line[self._order[0]])
+        source, end = self.source, self.line[self._order[0]]
+        return source.build_seconds(end) if isinstance(source, Commits) else None
 
     def _costs(self, built: set[int]) -> Costs:
         runs = [run.seconds for run in self._runs.all() if run.seconds]

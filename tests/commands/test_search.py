@@ -205,3 +205,13 @@ def test_prepared_data_is_one_searchs_own_and_can_be_corrected(cli, tmp_path):
     assert cli(*flags, "--prepare", "touch dtaa").refused("No such file")
     assert cli(*flags, "--prepare", "touch data").blamed == [[repo.revs[2]]]
     assert cli(*flags, "--out", tmp_path / "other").refused("No such file")
+
+
+def test_retry_builds_again_what_failed_with_a_cherry_pick(cli, tmp_path):
+    repo = project(tmp_path / "p", 4, {2: SLOW})
+    pick, mended = repo.commit({"picked": 1}), tmp_path / "mended"
+    build = f"test $(cat work) != 2 || ls {tmp_path}/mende?"
+    flags = ["--build", build, "--cherry-pick", pick, "--evidence", "none"]
+    assert cli(*searching(repo, *flags, bad=repo.revs[4])).blamed == [repo.revs[2:4]]
+    mended.touch()
+    assert cli("resume", cli.out, "--retry").blamed == [[repo.revs[2]]]

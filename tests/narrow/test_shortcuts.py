@@ -41,11 +41,11 @@ def test_mix_builds_a_commit_that_does_not_run_on_the_library(mx, tmp_path):
     repo.compiled(2)
     calls = {"python/mxnet/__init__.py": shaped.PACKAGE.format(pause=0) + "\n_LIB.MXBrief"}
     brief = repo.commit({**calls, "src/brief.cc": 'extern "C" void MXBrief() {}'})
-    repo.commit({**package(0), "src/brief.cc": None})
-    culprit = repo.commit(package(0.01))
+    culprit = repo.commit({**package(0.01), "src/brief.cc": None})  # so its parent has to run
     result = mx(*repo.searching(*QUIET))
     assert (result.blamed, result.report["skips"]) == ([[culprit]], [])
-    assert brief in compiled(mx) or brief not in {run["rev"] for run in mx.events("run")}
+    (mixed,) = [stage["id"] for stage in result.report["stages"] if "library of" in stage["title"]]
+    assert brief in compiled(mx) and mx.events("run", rev=brief, stage=mixed, status="measured")
 
 
 def test_mix_gives_way_where_the_library_is_the_cause(mx, tmp_path):

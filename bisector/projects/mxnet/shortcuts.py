@@ -1,13 +1,14 @@
 """MXNet's commits made more cheaply than by a full build. Each is a guess at the real thing."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
 
 from bisector.builds.recipe import Recipe
 from bisector.builds.toolchain import Toolchain
-from bisector.candidates.source import Broken, Candidate, Elsewhere, Install, Library, Source
+from bisector.candidates.compiled import BuildRecord, Order
+from bisector.candidates.source import Broken, Candidate, Elsewhere, Install, Source
+from bisector.candidates.standins import StandIns
 from bisector.core.cache import digest
 from bisector.history.paths import Rules
 from bisector.projects.mxnet.commits import MxnetCommits
@@ -18,20 +19,23 @@ from bisector.projects.mxnet.recipe import LibraryRecipe
 _WORTH_DROPPING = 0.25  # of the source files
 
 
-class FullCommits(MxnetCommits):
+class FullCommits(MxnetCommits, StandIns):
     """The real thing, which offers the shortcuts unless the user builds it in their own way."""
 
-    def part(self, candidate: Candidate, half: Literal["python", "library"]) -> str | None:
-        if half == "library":
-            return self.group(candidate)
-        return self.repo.git.maybe("rev-parse", f"{candidate.rev}:python")
-
-    def mixed(self, library: Library) -> Source | None:
+    def mixed(self, lender: Source, library: Candidate) -> Source | None:
         request = self.context.request
         # A command or a program may use the tree's headers and scripts, and a patch may touch both.
         if request.build or request.run or request.patch or self.context.needs_compiler:
             return None
-        return MixedCommits(self, library)
+        pythons = {self.repo.git.maybe("rev-parse", f"{rev}:python") for rev in self._tips}
+        return MixedCommits(self, lender, library) if len(pythons) > 1 else None
+
+    def differ_in_python_alone(self, stand_in: Source, pair: Sequence[Candidate]) -> bool:
+        if not isinstance(stand_in, MixedCommits):
+            return False
+        revs = pair[1].parent or pair[0].rev, pair[1].blame or pair[1].rev
+        libraries = {self.group(self.candidate(rev)) for rev in revs}
+        return len(libraries) == len({side.rev in stand_in.unmixed for side in pair}) == 1
 
     def lean(self, operators: Collection[str]) -> Source | None:
         if self.context.request.build:
@@ -46,10 +50,10 @@ class FullCommits(MxnetCommits):
 class MixedCommits(MxnetCommits):
     """Each commit's Python on one ready library. One that won't run on it gets its own build."""
 
-    def __init__(self, full: MxnetCommits, library: Library) -> None:
+    def __init__(self, full: MxnetCommits, lender: Source, library: Candidate) -> None:
         vars(self).update(vars(full), _made={}, _stray={}, _known_as={})
-        self._full, self._borrowed = full, library
-        self._unmixed: set[str] = set()
+        self._full, self._lender, self._borrowed = full, lender, library
+        self.unmixed: set[str] = set()
         python = tuple(FACTS["paths"]["python"])
         tops = {
             entry.path.partition("/")[0] for rev in self._tips for entry in self.repo.entries(rev)
@@ -68,7 +72,7 @@ class MixedCommits(MxnetCommits):
 
     @property
     def edition(self) -> tuple[str, ...]:
-        return (*super().edition, f"on the library of {self._borrowed.candidate.name}")
+        return (*super().edition, f"on the library of {self._borrowed.name}")
 
     def settings(self) -> dict[tuple[str, ...], str]:
         return {}
@@ -82,28 +86,24 @@ class MixedCommits(MxnetCommits):
     def group(self, candidate: Candidate) -> str:
         return digest(self.edition)
 
-    def part(self, candidate: Candidate, half: Literal["python", "library"]) -> str | None:
-        is_own = half == "python" or candidate.rev in self._unmixed
-        return self._full.part(self._full.candidate(candidate.rev), half) if is_own else "borrowed"
-
     def ready(self, candidate: Candidate) -> Install | Broken:
-        if candidate.rev in self._unmixed:
+        if candidate.rev in self.unmixed:
             return self._full.ready(self._full.candidate(candidate.rev))
-        lent = self._borrowed.source.ready(self._borrowed.candidate)
+        lent = self._lender.ready(self._borrowed)
         if isinstance(lent, Broken):
             return lent
         self._lent = lent
         return super().ready(candidate)
 
     def adapt(self, candidate: Candidate, output: str) -> bool:
-        if candidate.rev in self._unmixed:
+        if candidate.rev in self.unmixed:
             return self._full.adapt(candidate, output)
         if super().adapt(candidate, output):
             return True
         # The ends are the shortcut's own test, which must fail if they don't mix.
         if candidate.rev not in self._tips:
-            self._unmixed.add(candidate.rev)
-        return candidate.rev in self._unmixed
+            self.unmixed.add(candidate.rev)
+        return candidate.rev in self.unmixed
 
     def recipe(self, toolchain: Toolchain) -> Recipe:
         return LibraryRecipe()
@@ -111,8 +111,8 @@ class MixedCommits(MxnetCommits):
     def prebuild(self, candidate: Candidate, elsewhere: Elsewhere) -> None:
         """There is nothing to build."""
 
-    def _library(self, *_: Any) -> tuple[Path, dict[str, Any]]:
-        return Path(self._lent.env["MXBISECT_LIB"]), {"error": None}
+    def _library(self, order: Order, tree: Path, key: str) -> tuple[Path, BuildRecord]:
+        return Path(self._lent.env["MXBISECT_LIB"]), BuildRecord()
 
     def _linked(self, candidate: Candidate) -> list[Path]:
         return self._lent.prepend["LD_LIBRARY_PATH"][1:]
@@ -142,19 +142,12 @@ class LeanCommits(MxnetCommits):
     def build_seconds(self, candidate: Candidate) -> float | None:
         key = self.group(candidate)
         kept = self.context.cache.remembered(f"lean-{digest(self._workload, key)}")
-        record = self.context.cache.entry("builds", digest(key, kept)).read()
-        return None if record is None else float(record["seconds"])
+        record = self._record(digest(key, kept))
+        return record.seconds if record else None
 
-    def _library(
-        self,
-        candidate: Candidate,
-        recipe: Recipe,
-        tree: Path,
-        key: str,
-        written: dict[str, Any],
-        elsewhere: Elsewhere | None,
-    ) -> tuple[Path, dict[str, Any]]:
+    def _library(self, order: Order, tree: Path, key: str) -> tuple[Path, BuildRecord]:
         """Each commit keeps the set with which it first worked, so that it stays in the cache."""
+        candidate, recipe = order.candidate, order.recipe
         assert isinstance(recipe, LibraryRecipe)
         cache, operators = self.context.cache, Operators(tree)
         name = f"lean-{digest(self._workload, key)}"
@@ -164,7 +157,7 @@ class LeanCommits(MxnetCommits):
         while True:
             kept = cache.remembered(name) or []
             lean = replace(recipe, dropped=operators.dropped(kept))
-            made = super()._library(candidate, lean, tree, digest(key, kept), written, elsewhere)
+            made = super()._library(order._replace(recipe=lean), tree, digest(key, kept))
             log = (made[0] / "build.log").read_text("utf-8")
             if not self._widen(
                 candidate, "\n".join(line for line in log.splitlines() if "undefined" in line)

@@ -1,0 +1,87 @@
+"""What is known is said and kept at once, however the search then ends."""
+
+import json
+import random
+import signal
+from contextlib import closing
+
+import pytest
+from support.cli import until
+from support.fakes import FakeMeasurer
+from support.repos import BENCH, project, searching
+
+from bisector.cli.display import Display
+from bisector.commands import bisection, plan
+from bisector.core.cache import Cache
+from bisector.core.events import Concluded
+from bisector.core.journal import Journal
+from bisector.core.progress import Progress
+from bisector.core.request import Request
+from bisector.measure.measurer import Variant
+from bisector.narrow.task import Task
+
+QUIET = ["--evidence", "none"]
+
+
+@pytest.mark.parametrize("how", ["Ctrl-C", pytest.param("--max-time", marks=pytest.mark.full)])
+def test_a_search_that_is_stopped_while_it_looks_for_the_speed_up_has_its_answer(
+    cli, tmp_path, how
+):
+    """The commit just before the speed-up runs only once the test lets it."""
+    changes = {2: {"speed": 50}, 12: {"waits": 1}, 13: {"speed2": 1.7, "waits": None}}
+    repo, go = project(tmp_path / "p", 15, changes), tmp_path / "go"
+    run = f"while [ -e waits -a ! -e {tmp_path}/g? ]; do sleep 0.1; done; sh bench.sh"
+    limit = ["--max-time", "30s"] if how == "--max-time" else []
+    search, path = cli.start(*searching(repo, *QUIET, *limit, run=run)), cli.out / "report.json"
+    until(lambda: path.exists() and json.loads(path.read_text())["culprits"])
+    assert not json.loads(path.read_text())["finished"]
+    if how == "Ctrl-C":
+        search.send_signal(signal.SIGINT)
+    result, name = cli.finish(search), repo.revs[2][:10]
+    assert result.status == (0 if limit else 130)
+    assert f"Found: commit {name}" in result.stderr and f"Commit {name}" in result.stdout
+    assert [culprit["first_bad"] for culprit in result.report["culprits"]] == [repo.revs[2]]
+    assert not result.report["finished"]
+    assert all(name in (cli.out / page).read_text() for page in ("report.md", "report.html"))
+    go.touch()
+    report = cli("resume", cli.out, "--max-time", "5m").report
+    parts = [(part["kind"], part["last"]) for part in report["account"]]
+    assert parts == [("culprit", repo.revs[2]), ("speed_up", repo.revs[13]), ("unexplained", None)]
+
+
+def test_commits_on_a_slide_are_not_labelled_good(cli, tmp_path):
+    slide = {n: {f"speed{n}": 0.975} for n in range(1, 21)}
+    repo = project(tmp_path / "p", 24, {**slide, 23: {"speed": 70}}, BENCH)
+    report = cli(*searching(repo, *QUIET)).report
+    assert [part["kind"] for part in report["account"]] == ["slide", "culprit", "unexplained"]
+    good = [row["value"] for row in report["measurements"] if row["label"] == "good"]
+    bad = [row["value"] for row in report["measurements"] if row["label"] == "bad"]
+    assert min(good) > 94 and min(good) > report["threshold"]["value"] > max(bad)
+
+
+def test_one_variant_that_is_level_does_not_clear_another_that_is_unsettled(tmp_path, monkeypatch):
+    class Wild(FakeMeasurer):
+        def measure(self, source, candidate, variant):
+            run = super().measure(source, candidate, variant)
+            run.value *= dice.lognormvariate(0, 0.6 * (variant.label == "wild"))
+            return run
+
+    dice, repo = random.Random(0), project(tmp_path / "p", 1)
+    request = Request(
+        repo=str(repo.path), good="v1.0", bad="main", run="sh bench.sh", runner="local"
+    )
+    monkeypatch.setattr(bisection, "_variants", lambda *_: [Variant(label="wild"), Variant()])
+    monkeypatch.setattr("bisector.strategy.review.MOST_DUELS", 15)
+    progress = Progress()
+    with closing(Cache(tmp_path / "c")) as cache, closing(Journal(tmp_path, progress)) as journal:
+        made, measurer = plan.make(request, cache, progress), Wild(journal, lambda rev: 100)
+        bisection.run(made, Task(request, made.project, measurer, journal, progress))
+        assert journal.of(Concluded)[-1].verdict == "inconclusive"
+
+
+def test_an_estimate_is_given_again_once_it_has_proved_wrong(capsys, monkeypatch):
+    display = Display()
+    for now, seconds in [(0, 360), (60, 300), (120, 250), (400, 360), (410, 350)]:
+        monkeypatch.setattr("bisector.cli.display.time.monotonic", lambda now=now: now)
+        display.asking("Where?", seconds)
+    assert capsys.readouterr().err.splitlines() == ["Where? About 6 min for this."] * 2
