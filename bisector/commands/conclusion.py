@@ -31,7 +31,7 @@ def record(plan: Plan, task: Task, account: Account, finished: bool) -> None:
         return
     verdict = found.verdict if finished or found.steps else "inconclusive"
     said = Concluded(verdict, found.stage, None, ends=found.ends, finished=finished)
-    said.suspects, said.doubt = found.suspects, found.doubt or None
+    said.suspects, said.doubt = found.suspects, found.doubt if finished and found.doubt else None
     said.account = [_entry(task, part) for part in parts]
     if rest and abs(rest.change) > 1e-9:
         said.account.append(
@@ -39,7 +39,7 @@ def record(plan: Plan, task: Task, account: Account, finished: bool) -> None:
         )
     said.mended = [_mended(step) for step in found.mended if not step.backwards]
     if found.steps:
-        won_back = account.shares(task.journal.metric.higher_is_better)[1] or None
+        won_back = round(account.shares(task.journal.metric.higher_is_better)[1], 4) or None
         said.culprits = [_culprit(task.about(step.project), step, won_back) for step in found.steps]
         said.unexplained = _unexplained(parts, rest)
     if finished or found.steps:

@@ -75,7 +75,7 @@ def _marks(report: Report, rows: list[Measurement]) -> list[Mark]:
             if row["step"] and (versus := row["versus"])
         ]
     worse, marks = report["find"] != "fix", []
-    for text, revs in _blamed(report):
+    for text, revs in _blamed(report, rows[0]["stage"]):
         if hits := [index for index, row in enumerate(rows) if row["rev"] in revs]:
             marks.append(Mark(hits[0], hits[-1], text, worse))
     if not report["culprits"]:
@@ -91,9 +91,11 @@ def _marks(report: Report, rows: list[Measurement]) -> list[Mark]:
     ]
 
 
-def _blamed(report: Report) -> list[tuple[str, set[str]]]:
+def _blamed(report: Report, stage: str) -> list[tuple[str, set[str]]]:
     culprits, blamed = report["culprits"], []
     for place, culprit in enumerate(culprits, 1):
+        if culprit["cause"] == "wheel" and culprit.get("stage", stage) != stage:
+            continue  # another package may have a release of the same number
         fix = report["find"] == "fix" or culprit["cause"] == "missing_fix"
         word, suffix = "fix" if fix else "culprit", f" {place}" if len(culprits) > 1 else ""
         other = "range" if len(culprit["candidates"]) > 1 else "changed here"

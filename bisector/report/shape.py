@@ -60,6 +60,7 @@ class _LaterInCulprit(TypedDict, total=False):
 
     won_back: float | None  # the part of its cost that other commits make up for
     package: str | None  # where the cause is a package's release or commit
+    stage: str  # in which it was confirmed
     lines: Lines | None
     diffstat: str | None
     merged_by: str | None  # the merge that brought it to the line that was searched

@@ -1,14 +1,24 @@
 """The Jinja environment for the templates beside this file."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, MemcachedBytecodeCache, PackageLoader, StrictUndefined
 
 from bisector.report import figures, memory, names, phrase, sections, wording
 from bisector.report.shape import Report
 
 
+class _Compiled(dict[str, bytes]):
+    """Templates are compiled once, since a search writes its reports many times."""
+
+    set = dict.__setitem__
+
+
+_COMPILED = MemcachedBytecodeCache(_Compiled())  # type: ignore[arg-type]
+
+
 def environment(report: Report, autoescape: bool) -> Environment:
     env = Environment(
         loader=PackageLoader("bisector.report"),
+        bytecode_cache=_COMPILED,
         autoescape=autoescape,
         undefined=StrictUndefined,
         trim_blocks=True,

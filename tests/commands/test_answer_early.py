@@ -24,7 +24,7 @@ QUIET = ["--evidence", "none"]
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", pytest.param("--max-time", marks=pytest.mark.full)])
-def test_a_search_that_is_stopped_while_it_looks_for_the_speed_up_has_its_answer(
+def test_a_search_stopped_while_it_looks_for_the_speed_up_has_its_answer(
     cli, tmp_path, how
 ):
     """The commit just before the speed-up runs only once the test lets it."""
