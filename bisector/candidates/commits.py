@@ -74,10 +74,8 @@ class Commits(CommitBuilds):
 
     def _with_pins(self, candidate: Candidate, env: Path) -> Installed:
         if candidate.pins is not None:
-            pins, installer = (
-                dict(candidate.pins),
-                Installer(self.context.cache, env / "bin/python"),
-            )
+            pins = dict(candidate.pins)
+            installer = Installer.of(self.context, self.choice, env / "bin/python")
             installer.put(env, pins, installed(env).keys() - pins.keys())
         return Installed(candidate.rev, installed(env))
 

@@ -126,7 +126,7 @@ class Source(ABC):
             wanted = context.cache.copies / "cells.txt"
             wanted.write_text(context.requirements, "utf-8")
         return pythons.provide(
-            context.cache, toolchain, wanted, context.progress, self.own_packages, more
+            context.cache, toolchain, wanted, context.progress, self.own_packages, more, self.choice
         )
 
     @abstractmethod

@@ -24,9 +24,7 @@ QUIET = ["--evidence", "none"]
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", pytest.param("--max-time", marks=pytest.mark.full)])
-def test_a_search_stopped_while_it_looks_for_the_speed_up_has_its_answer(
-    cli, tmp_path, how
-):
+def test_a_search_stopped_while_it_looks_for_the_speed_up_has_its_answer(cli, tmp_path, how):
     """The commit just before the speed-up runs only once the test lets it."""
     changes = {2: {"speed": 50}, 12: {"waits": 1}, 13: {"speed2": 1.7, "waits": None}}
     repo, go = project(tmp_path / "p", 15, changes), tmp_path / "go"
