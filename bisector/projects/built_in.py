@@ -43,7 +43,8 @@ class BuiltIn:
         return self.check(params).get("loader") == "record"
 
     def checks_the_gpu(self, params: dict[str, str]) -> bool:
-        return bool(self.check(params).get("check"))
+        switch = _SPECS[self.name].params.get("check")
+        return bool(switch and switch.parse(params.get("check", switch.default)))
 
     def paths(self, params: dict[str, str], data_path: Path | str | None) -> list[Path]:
         """The files and folders that a run reads, none inside another. Checks `data_path` too."""

@@ -30,7 +30,7 @@ build/%.o: %.cc
 \t$(CXX) -std=c++11 $(CFLAGS) -c $< -o $@
 build/%_gpu.o: %.cu
 \t@mkdir -p $(@D)
-\t$(NVCC) -c -o $@ -ccbin $(CXX) $(CUDA_ARCH) -Xcompiler "$(CFLAGS)" $<
+\t$(NVCC) -c -o $@ -std=c++11 -ccbin $(CXX) $(CUDA_ARCH) -Xcompiler "$(CFLAGS)" $<
 lib/libmxnet.so: $(OBJ)
 \t@mkdir -p $(@D)
 \t$(CXX) -shared -o $@ $^ $(LDFLAGS)"""

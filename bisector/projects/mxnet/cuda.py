@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from packaging.version import Version
@@ -15,6 +15,7 @@ from bisector.projects.mxnet.facts import FACTS, covers
 
 _TOOLKITS: list[dict[str, Any]] = FACTS["cuda"] + FACTS["other_cuda"]
 _CUDNN = {row["version"]: row for row in FACTS["cudnn"]}  # `gpus` is the newest that it works on
+_BRIDGE = FACTS["bridge"]
 
 
 class Unfit(GpuUnfit):
@@ -26,8 +27,7 @@ class Unfit(GpuUnfit):
             "The ways out, best first:\n"
             "  1. A GPU of the range's time, with a base image of its time (--base-image).\n"
             "  2. The old toolkit with PTX and no cuDNN on this GPU (--toolchain cudnn=none).\n"
-            "  3. A newer toolkit (--base-image, --toolchain cuda=VERSION), with --patch to "
-            "make the old code compile.\n"
+            "  3. --patch, to make the old code compile with a newer toolkit.\n"
             "  4. The CPU (--device cpu).",
         )
 
@@ -40,9 +40,14 @@ class Cuda:
     cudnn: str  # empty for none
     arch: str  # what is compiled for, such as "86"
     ptx: bool = False  # the GPU is newer than that, so the driver compiles at first use
+    bridged: bool = False
+    fetched: bool = False  # from conda-forge, and not from an image or the PATH
 
     @property
     def image(self) -> str | None:
+        if self.bridged:
+            rows = (row for row in _BRIDGE["toolkits"] if row["version"] == self.version)
+            return next((row["image"] for row in rows), None)
         own = (
             row
             for row in _TOOLKITS
@@ -50,9 +55,19 @@ class Cuda:
         )
         return next(own, _toolkit(self.version)).get("image")
 
+    def specs(self) -> list[str]:
+        """Its packages on conda-forge."""
+        cudnn = [f"cudnn={_bridge_row(self.version)['cudnn']}"] if self.cudnn else []
+        return [f"cuda-version={self.version}", *_BRIDGE["packages"], *cudnn]
+
+    @property
+    def name(self) -> str:
+        return f"CUDA {self.version}, {f'cuDNN {self.cudnn}' if self.cudnn else 'no cuDNN'}"
+
     def describe(self) -> str:
         code = f"PTX for compute_{self.arch}" if self.ptx else f"sm_{self.arch}"
-        return f"CUDA {self.version}, {f'cuDNN {self.cudnn}' if self.cudnn else 'no cuDNN'}, {code}"
+        more = ["from conda-forge"] * self.fetched + ["through the bridge"] * self.bridged
+        return ", ".join([self.name, code, *more])
 
 
 def _toolkit(version: str) -> dict[str, Any]:
@@ -105,6 +120,45 @@ def for_source(ends: tuple[Version, Version], gpu: Gpu, given: Mapping[str, str]
     )
 
 
+def is_current(parts: Mapping[str, str]) -> bool:
+    """Whether the bridge can lead to this toolkit and this cuDNN, as far as they are given."""
+    is_new = "cuda" not in parts or _toolkit(parts["cuda"]).get("before") == "0"
+    cudnn = parts.get("cudnn", "none").partition(".")[0]
+    return is_new and cudnn in (
+        _BRIDGE["cudnn"],
+        "none",
+    )
+
+
+def _bridge_row(version: str) -> dict[str, Any]:
+    """That of the same major version; or for one that we don't know yet, the newest."""
+    rows: list[dict[str, Any]] = _BRIDGE["toolkits"]
+    return next((row for row in rows if row["version"][:2] == version[:2]), rows[0])
+
+
+def has_bridge(ends: tuple[Version, Version], version: str | None = None) -> bool:
+    """Whether it is meant to carry this range: to this toolkit, or else to any."""
+    rows = [_bridge_row(version)] if version else _BRIDGE["toolkits"]
+    return all(any(covers(row, *ends) for row in table) for table in (rows, _BRIDGE["eras"]))
+
+
+def for_bridge(ends: tuple[Version, Version], gpu: Gpu, given: Mapping[str, str]) -> Cuda:
+    """The first current toolkit that suits, for a range that `has_bridge`."""
+    versions = [row["version"] for row in _BRIDGE["toolkits"] if covers(row, *ends)]
+    cudnn = "" if given.get("cudnn") == "none" else _BRIDGE["cudnn"]
+    *preferred, last = [given["cuda"]] if "cuda" in given else versions
+    for version in preferred:
+        with suppress(Unfit):
+            return replace(fit(version, cudnn, gpu), bridged=True)
+    return replace(fit(last, cudnn, gpu), bridged=True)
+
+
+def outruns_driver(toolkit: str, gpu: Gpu) -> bool:
+    """The driver then can't compile its PTX, and NVIDIA's image of it refuses to start."""
+    driver = as_version(gpu.driver)
+    return driver is not None and driver < Version(_toolkit(toolkit).get("own_driver", "0"))
+
+
 def check_found(ends: tuple[Version, Version], part: str, version: str) -> None:
     """Raises Unfit unless the range compiles with what happens to be on this machine."""
     row = _toolkit(version) if part == "cuda" else _CUDNN.get(version)
@@ -119,10 +173,11 @@ def without_fusion(toolkit: str, gpu: Gpu, ends: tuple[Version, Version]) -> str
     """Why fusion must be off, if it must. It is then off for the whole range."""
     row = FACTS["uncapped_fusion"]
     meets = ends[1] >= Version(row["since"]) and ends[0] < Version(row["before"])
+    off = "Fusion is off (MXNET_USE_FUSION=0), since"
     if meets and Version(gpu.capability or "0") > Version(_toolkit(toolkit)["gpus"][1]):
-        return (
-            f"Fusion is off (MXNET_USE_FUSION=0), since {gpu.model} is newer than CUDA {toolkit}."
-        )
+        return f"{off} {gpu.model} is newer than CUDA {toolkit}."
+    if meets and outruns_driver(toolkit, gpu):
+        return f"{off} driver {gpu.driver} is older than CUDA {toolkit}."
     return None
 
 
@@ -148,6 +203,9 @@ def wheel_for(ends: tuple[Version, Version], gpu: Gpu) -> str:
 def oldest_release(gpu: Gpu) -> Version | None:
     """The first that some toolkit can build for this GPU."""
     found = []
+    with suppress(Unfit):
+        for_bridge((Version("0"), Version("0")), gpu, {})
+        found.append(Version("0"))
     for row in (row for row in _TOOLKITS if "image" in row):
         with suppress(Unfit):
             fit(row["version"], row["cudnn"], gpu)

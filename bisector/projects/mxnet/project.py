@@ -19,8 +19,9 @@ from bisector.history.repository import Repository
 from bisector.history.settings import is_on
 from bisector.projects.base import ProfileTerms, Project
 from bisector.projects.built_in import WORKLOADS
-from bisector.projects.mxnet import cuda, features, releases
-from bisector.projects.mxnet.commits import MxnetCommits, OpenCv, version_of
+from bisector.projects.mxnet import cuda, features, releases, trial
+from bisector.projects.mxnet.commits import MxnetCommits
+from bisector.projects.mxnet.era import OpenCv, settle, version_of
 from bisector.projects.mxnet.facts import FACTS, covers, in_every_spelling
 from bisector.projects.mxnet.releases import MxnetReleases
 from bisector.projects.mxnet.shortcuts import FullCommits
@@ -91,7 +92,10 @@ class Mxnet(Project):
         self._check_workload(versions)
         is_open = self._options.get("USE_MKLDNN") is None
         implied = {"USE_MKLDNN": "1"} if is_open and self._has_mkldnn(min(versions)) else {}
-        return FullCommits(self.context, self.submodules, revs, self._opencv, implied)
+        source = FullCommits(settle(self.context, self.submodules, revs, self._opencv, implied))
+        if source.era.is_bridged:
+            trial.try_the_bridge(source, is_planning=not self._wheels)
+        return source
 
     @property
     def _options(self) -> dict[str, str]:

@@ -17,17 +17,25 @@ from bisector.runners.base import PROXIES
 
 LIBRARY = "libmxnet.so"
 # These places are known only where the build runs, so the shell fills them in.
-_CUDA, _OURS = "<cuda>", "<ours>"
-# A folder in the tree gets nvcc behind ccache, and links to cuDNN: images keep that in
-# /usr/include, where conda's compiler doesn't look.
+_TOP, _CUDA, _OURS = "<top>", "<cuda>", "<ours>"
+_FOLDER = ".mxbisect"
+# That folder of the tree gets nvcc behind ccache, and links to cuDNN: images keep that in
+# /usr/include, where conda's compiler doesn't look. conda-forge keeps all else under targets/.
 _FIND_CUDA = r"""nvcc --version &&
-cuda=$(dirname "$(dirname "$(realpath "$(command -v nvcc)")")") &&
-ours=$PWD/.mxbisect && mkdir -p "$ours" &&
-printf '#!/bin/sh\nexec ccache %s "$@"\n' "$cuda/bin/nvcc" > "$ours/nvcc" &&
+top=$(dirname "$(dirname "$(realpath "$(command -v nvcc)")")") && cuda=$top &&
+for target in "$top"/targets/*-linux; do
+    [ -e "$cuda/include/cuda.h" ] || [ ! -e "$target/include/cuda.h" ] || cuda=$target
+done &&
+export MXBISECT_CUDA="$cuda" && ours=$PWD/.mxbisect && mkdir -p "$ours" &&
+printf '#!/bin/sh\nexec ccache %s "$@"\n' "$top/bin/nvcc" > "$ours/nvcc" &&
 chmod +x "$ours/nvcc" &&
-for file in /usr/include/cudnn*.h /usr/include/*/cudnn*.h /usr/lib/*/libcudnn*.so; do
+for file in /usr/include/cudnn*.h /usr/include/*/cudnn*.h /usr/lib/*/libcudnn*.so \
+    "$top"/include/cudnn*.h "$top"/lib*/libcudnn*.so; do
     [ ! -e "$file" ] || ln -sf "$file" "$ours"
 done"""
+# Errors come from the front end, and what follows it takes most of the time.
+_FRONT_END_ONLY = """export CCACHE_DISABLE=1 NVCC_APPEND_FLAGS="-Xcompiler -O0 $(
+nvcc --help | grep -o -m1 -e --fdevice-syntax-only)\""""
 # OpenCV's own flags would show the image's compiler all of conda's libraries.
 _PLAIN_OPENCV = r"""sed '/^Libs:/s|-L[^ ]*|-L{0}/link|' {0}/lib/pkgconfig/opencv*.pc \
     > "$ours/opencv.pc" && cp "$ours/opencv.pc" "$ours/opencv4.pc" &&
@@ -47,6 +55,7 @@ class LibraryRecipe(Recipe):
     toolchain: Toolchain = field(default_factory=Toolchain)
     options: Mapping[str, str] = field(default_factory=dict)  # on top of ours
     cuda: Cuda | None = None
+    bridge: Mapping[str, str] = field(default_factory=dict)  # its files, by name
     downloads: bool = False
     dropped: tuple[str, ...] = ()  # by a lean build; every era finds its sources by wildcard
 
@@ -68,28 +77,34 @@ class LibraryRecipe(Recipe):
         (tree / "lib" / LIBRARY).unlink(missing_ok=True)  # make would take our link for a build
         for path in self.dropped:
             (tree / path).unlink(missing_ok=True)
+        for name, text in self.bridge.items():
+            (tree / _FOLDER / "bridge").mkdir(parents=True, exist_ok=True)
+            (tree / _FOLDER / "bridge" / name).write_text(text, "utf-8")
+            (tree / _FOLDER / "bridge" / name).chmod(0o755)
         system = self._system(tree)
         options = switches(system, self.cuda, bool(self.toolchain.opencv))
         options |= _cmake(self.cuda, tools) if system == "cmake" else _make(self.cuda, tools)
         for name, value in self.options.items():
             options[name] = f"{options.get(name, '')} {value}" if name.startswith("ADD_") else value
         if system == "make":
-            settings = [f"{name}={value}" for name, value in options.items()]
-            return self._shell(tools, ["make", f"-j{jobs}", f"lib/{LIBRARY}", *settings])
+            make = ["make", f"-j{jobs}", *(f"{name}={value}" for name, value in options.items())]
+            return self._shell(tools, self._making(tree, _line(make)))
         settings = [f"-D{name}={value}" for name, value in options.items()]
         build = ["cmake", "--build", "build", "--target", "mxnet", "--parallel", str(jobs)]
-        return self._shell(tools, ["cmake", "-S", ".", "-B", "build", *settings], build)
+        configure = ["cmake", "-S", ".", "-B", "build", *settings]
+        return self._shell(tools, _line(configure), _line(build))
 
-    def _shell(self, tools: Path, *commands: list[str]) -> str:
+    def _making(self, tree: Path, make: str) -> str:
+        return f"{make} lib/{LIBRARY}"
+
+    def _shell(self, tools: Path, *commands: str) -> str:
         steps = ["unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS MAKEFLAGS"]  # an image may set these too
         steps.append("export CCACHE_DEPEND=1")  # most of a search's objects are misses
         if self.cuda:
             steps.append(_FIND_CUDA)
         if self.cuda and self.toolchain.opencv:
             steps.append(_PLAIN_OPENCV.format(shlex.quote(str(tools))))
-        for argv in commands:
-            line = shlex.join(argv).replace(_CUDA, "'\"$cuda\"'")
-            steps.append(line.replace(_OURS, "'\"$ours\"'"))
+        steps += commands
         if self.dropped:  # the link accepts undefined symbols, and an import would name only one
             steps.append(f"{{ ldd -r */{LIBRARY} | grep 'undefined symbol'; true; }}")
         return " && ".join(steps)
@@ -115,6 +130,32 @@ class LibraryRecipe(Recipe):
         return None if made else f"The build made neither lib/{LIBRARY} nor build/{LIBRARY}."
 
 
+@dataclass(frozen=True)
+class TrialRecipe(LibraryRecipe):
+    """Compiles one file, to learn in seconds whether the bridge can't carry a commit."""
+
+    preferred: str = FACTS["bridge"]["trial"]  # as a field, it sets its key apart from a build's
+
+    def sources(self, tree: Path) -> list[Path]:
+        found = sorted(tree.glob("src/**/*.cu"))
+        return ([path for path in found if path.name == self.preferred] or found)[:1]
+
+    def _making(self, tree: Path, make: str) -> str:
+        if not (files := self.sources(tree)):
+            return "true"
+        target = shlex.quote(f"build/{files[0].relative_to(tree).with_suffix('')}_gpu.o")
+        # MKL-DNN would be built first. A Makefile with no such target tells nothing.
+        make = f"{make} USE_MKLDNN=0 {target}"
+        return f"{_FRONT_END_ONLY} && if {make} -n > /dev/null 2>&1; then {make}; fi"
+
+    def collect(self, tree: Path, folder: Path) -> str | None:
+        return None
+
+
+def _line(argv: list[str]) -> str:
+    return re.sub("<(top|cuda|ours)>", "'\"$\\1\"'", shlex.join(argv))
+
+
 def library_folder(tree: Path) -> Path:
     return tree / ("build" if (tree / "build" / LIBRARY).exists() else "lib")
 
@@ -136,6 +177,11 @@ def _make(cuda: Cuda | None, tools: Path) -> dict[str, str]:
         # The image's compiler must not pick up conda's libstdc++, which is newer than its linker.
         options["ADD_LDFLAGS"] = f"-L{tools}/link -L{_OURS} -L{_CUDA}/lib64/stubs"
         options["ADD_LDFLAGS"] += f" -Wl,-rpath,{tools}/lib"
+    if cuda and cuda.bridged:
+        options |= {"NVCC": f"{_OURS}/bridge/nvcc", "CXX": f"{_OURS}/bridge/g++"}
+        options["ADD_LDFLAGS"] += f" -L{_CUDA}/lib -L{_CUDA}/lib/stubs"
+        # Nothing else tells a run where the libraries of a toolkit on the PATH are.
+        options["ADD_LDFLAGS"] += f" -Wl,-rpath,{_CUDA}/lib64:{_CUDA}/lib:{_TOP}/lib"
     return options
 
 

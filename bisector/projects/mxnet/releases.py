@@ -18,8 +18,7 @@ from bisector.core.context import Context
 from bisector.core.errors import MachineFault, UserError, nearest
 from bisector.core.events import Built
 from bisector.core.versions import as_version, release
-from bisector.projects.mxnet import cuda, facts
-from bisector.projects.mxnet.devices import toolkit_and_runner, variables
+from bisector.projects.mxnet import cuda, devices, facts
 from bisector.projects.mxnet.facts import FACTS
 from bisector.projects.mxnet.recipe import using
 from bisector.runners import choice
@@ -35,7 +34,7 @@ class MxnetReleases(Releases):
     ) -> None:
         super().__init__(context, runner, package, versions)
         toolkit, span = (cuda.flavour(package) or {}).get("version"), (min(versions), max(versions))
-        self._env, self.notes = variables(context, toolkit, span)
+        self._env, self.notes = devices.variables(context, toolkit, span)
 
     def is_native(self, candidate: Candidate) -> bool:
         return True
@@ -117,7 +116,8 @@ def choose(
             raise
         if isinstance(error, cuda.Unfit) and all(map(as_version, names)):
             ends = sorted(map(Version, names))
-            toolkit_and_runner(context, (ends[0], ends[-1]))  # before anything is cloned
+            devices.for_source(context, (ends[0], ends[-1]))  # before anything is cloned
+            notes.append("With --device cpu, releases are searched as wheels, which is quicker.")
         notes.append(f"No wheels were used. {getattr(error, 'cause', error)}")
         return None
     found = []

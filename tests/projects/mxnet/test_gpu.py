@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 from support.repos import Repo
-from support.shaped import Shaped, version
+from support.shaped import Shaped
 from support.wheels import SHARED_CACHE, shared_cache
 
 from bisector.builds import conda
@@ -22,7 +22,7 @@ from bisector.core.gpus import Gpu
 from bisector.core.progress import Progress
 from bisector.core.request import Request
 from bisector.history.repository import Origin
-from bisector.projects.mxnet import cuda
+from bisector.projects.mxnet import cuda, devices
 from bisector.projects.mxnet.project import Mxnet
 from bisector.runners.containers import connect
 from bisector.runners.engine import Engine
@@ -77,12 +77,14 @@ def test_what_does_not_fit_is_named(device, given, cause):
 
 
 def test_an_unfit_gpu_stops_gpu_and_turns_auto_to_the_cpu(mx, tmp_path, nvml):
-    (nvml / "capability").write_text("90")
+    (nvml / "capability").write_text("80")
+    (nvml / "driver").write_text("470")
     repo = Shaped(tmp_path)
     repo.compiled()
     mx.env["DOCKER_HOST"] = f"unix://{tmp_path}/nothing"
     flags = repo.searching("--dry-run", "--runner", "auto")
-    assert mx(*flags, "--device", "gpu").refused("older than Stand-in", "1. A GPU of", "4. The CPU")
+    causes = "older than Stand-in", "CUDA 12.9 needs driver 525.60"
+    assert mx(*flags, "--device", "gpu").refused(*causes, "1. A GPU of", "4. The CPU")
     assert "device: CPU. MXNet 0.8.0 to 0.8.0 can't use this GPU" in mx(*flags).stdout
 
 
@@ -99,14 +101,20 @@ def wheels_plan(mx, good, bad, *more):
 
 def test_auto_falls_back_to_cpu_wheels_without_cloning(mx, nvml):
     (nvml / "capability").write_text("80")
+    (nvml / "driver").write_text("470")  # too old for the bridge
     plan = wheels_plan(mx, "1.5.1", "1.9.1")
     assert plan["wheels"].startswith("mxnet,") and plan["device"].startswith("CPU")
 
 
-@pytest.mark.parametrize(("capability", "is_off"), [(86, False), (89, True)])
-def test_fusion_is_off_on_a_gpu_newer_than_the_toolkit(mx, nvml, capability, is_off):
-    (nvml / "capability").write_text(str(capability))
-    assert ("MXNET_USE_FUSION=0" in wheels_plan(mx, "1.8.0", "1.9.1").get("notes", "")) == is_off
+def test_fusion_is_off_on_a_gpu_newer_than_the_toolkit(mx, nvml):
+    (nvml / "capability").write_text("89")
+    assert "MXNET_USE_FUSION=0" in wheels_plan(mx, "1.8.0", "1.9.1")["notes"]
+
+
+@pytest.mark.parametrize(("driver", "is_off"), [("570.86", True), ("575.57", False)])
+def test_and_with_a_driver_that_can_not_compile_its_kernels(driver, is_off):
+    ends = Version("1.8.0"), Version("1.9.1")
+    assert bool(cuda.without_fusion("12.9", gpu("9.0", driver), ends)) == is_off
 
 
 @pytest.mark.parametrize(
@@ -120,10 +128,28 @@ def test_each_flavour_is_known_with_its_runtime(package, capability, fits):
         cuda.fit(row["version"], row["cudnn"], gpu(capability))
 
 
+PORTED = {"toolchain": {"cuda": "12.4", "cudnn": "9"}, "patch": ["port.patch"]}
+FETCHED = "CUDA 12.9, cuDNN 9, sm_75, from conda-forge, through the bridge"
+
+
 @pytest.mark.parametrize(
-    ("nvcc", "cudnn", "lacks"), [("12.4", "8", "CUDA 12.4"), ("10.2", "8", "cuDNN 8")]
+    ("nvcc", "cudnn", "options", "expected"),
+    [
+        ("10.2", "7", {}, "CUDA 10.2, cuDNN 7, sm_75"),
+        ("10.2", "8", {}, FETCHED),
+        ("12.4", "8", {}, FETCHED),
+        ("12.4", "", {}, FETCHED),
+        ("13.0", "9", {}, FETCHED),
+        ("12.4", "9", {}, "CUDA 12.4, cuDNN 9, sm_75, through the bridge"),
+        ("12.4", "9", {"toolchain": {"cuda": "12.9"}}, FETCHED),
+        ("12.4", "8", {"toolchain": {"cudnn": "none"}}, "CUDA 12.4, no cuDNN, sm_75, through"),
+        ("12.4", "9", PORTED, "CUDA 12.4, cuDNN 9, sm_75"),
+        ("12.4", "9", {"build": "make"}, "MXNet 1.5.1 to 1.5.1 doesn't compile with this machine"),
+    ],
 )
-def test_a_local_toolkit_that_the_range_can_not_use(mx, tmp_path, nvml, nvcc, cudnn, lacks):
+def test_what_becomes_of_the_toolkit_on_the_path(
+    tmp_path, monkeypatch, nvcc, cudnn, options, expected
+):
     files = {
         "bin/nvcc": f"#!/bin/sh\necho release {nvcc}",
         "include/cudnn.h": f"#define CUDNN_MAJOR {cudnn}",
@@ -132,14 +158,17 @@ def test_a_local_toolkit_that_the_range_can_not_use(mx, tmp_path, nvml, nvcc, cu
         (tmp_path / "cuda" / name).parent.mkdir(parents=True)
         (tmp_path / "cuda" / name).write_text(text)
     (tmp_path / "cuda/bin/nvcc").chmod(0o755)
-    mx.env["PATH"] = f"{tmp_path}/cuda/bin:{os.environ['PATH']}"
-    repo = Shaped(tmp_path)
-    repo.commit(version("1.5.1"), tag="start")
-    repo.compiled()
-    said = mx(*repo.searching("--dry-run", good="start")).stdout
-    assert f"device: CPU. MXNet 1.5.1 to 1.5.1 doesn't compile with this machine's {lacks}" in said
+    monkeypatch.setenv("PATH", f"{tmp_path}/cuda/bin:{os.environ['PATH']}")
+    request, ends = Request(runner="local", **options), (Version("1.5.1"),) * 2
+    context = Context(request, shared_cache(), Progress(), gpu("7.5", "580.95"))
+    try:
+        said = devices.for_source(context, ends).toolkit.describe()
+    except cuda.Unfit as unfit:
+        said = unfit.cause
+    assert said.startswith(expected) and ("bridge" in said) == ("through" in expected)
 
 
+@pytest.mark.full
 def test_a_deleted_tag_is_found_before_any_build(mx, tmp_path, nvml, base_image):
     class Registry(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

@@ -17,32 +17,37 @@ GPUS = {
     "H100": "9.0",
 }
 # From each release to the next: CUDA/cuDNN for source builds, then the flavour of wheel.
-# A dash is the CPU, and a star that fusion is off. The merge base of 1.9.1 and 2.0 is of 1.6's
-# time.
+# A dash is the CPU, a "b" the bridge, and a star that fusion is off. The merge base of 1.9.1 and
+# 2.0 is of 1.6's time.
 EXPECTED = """
-    release  GTX_1080      T4            V100          A100          RTX_4090        H100
-    0.8.0    8.0/5,-       -,-           -,-           -,-           -,-             -,-
-    0.9.5    8.0/5,-       -,-           -,-           -,-           -,-             -,-
-    0.10.0   8.0/5,-       -,-           -,-           -,-           -,-             -,-
-    0.11.0   8.0/5,-       -,-           -,-           -,-           -,-             -,-
-    0.12.1   9.0/7,-       9.0/7,-       9.0/7,-       -,-           -,-             -,-
-    1.0.0    9.0/7,-       9.0/7,-       9.0/7,-       -,-           -,-             -,-
-    1.1.0    9.0/7,-       9.0/7,-       9.0/7,-       -,-           -,-             -,-
-    1.2.1    9.2/7,cu92    9.2/7,cu92    9.2/7,cu92    -,-           -,-             -,-
-    1.3.1    9.2/7,cu92    9.2/7,cu92    9.2/7,cu92    -,-           -,-             -,-
-    1.4.1    10.1/7,cu101  10.1/7,cu101  10.1/7,cu101  -,-           -,-             -,-
-    1.5.1    10.2/7,cu101  10.2/7,cu101  10.2/7,cu101  -,-           -,-             -,-
-    1.6.0    10.2/7,cu102  10.2/7,cu102  10.2/7,cu102  -,-           -,-             -,-
-    1.7.0    10.2/7,cu102  10.2/7,cu102  10.2/7,cu102  -,-           -,-             -,-
-    1.8.0    11.2/8,cu112  11.2/8,cu112  11.2/8,cu112  11.2/8,cu112  11.2/8*,cu112   -,-
-    1.9.1    10.2/8,cu112  10.2/8,cu112  10.2/8,cu112  -,cu112       -,cu112         -,-
+    release  GTX_1080      T4            V100          A100          RTX_4090      H100
+    0.8.0    8.0/5,-       b13.0,-       b12.9,-       b13.0,-       b13.0,-       b13.0,-
+    0.9.5    8.0/5,-       b12.9,-       b12.9,-       b12.9,-       b12.9,-       b12.9,-
+    0.10.0   8.0/5,-       b12.9,-       b12.9,-       b12.9,-       b12.9,-       b12.9,-
+    0.11.0   8.0/5,-       b12.9,-       b12.9,-       b12.9,-       b12.9,-       b12.9,-
+    0.12.1   9.0/7,-       9.0/7,-       9.0/7,-       b12.9,-       b12.9,-       b12.9,-
+    1.0.0    9.0/7,-       9.0/7,-       9.0/7,-       b12.9,-       b12.9,-       b12.9,-
+    1.1.0    9.0/7,-       9.0/7,-       9.0/7,-       b12.9,-       b12.9,-       b12.9,-
+    1.2.1    9.2/7,cu92    9.2/7,cu92    9.2/7,cu92    b12.9,-       b12.9,-       b12.9,-
+    1.3.1    9.2/7,cu92    9.2/7,cu92    9.2/7,cu92    b12.9,-       b12.9,-       b12.9,-
+    1.4.1    10.1/7,cu101  10.1/7,cu101  10.1/7,cu101  b12.9,-       b12.9,-       b12.9,-
+    1.5.1    10.2/7,cu101  10.2/7,cu101  10.2/7,cu101  b12.9,-       b12.9,-       b12.9,-
+    1.6.0    10.2/7,cu102  10.2/7,cu102  10.2/7,cu102  b12.9,-       b12.9,-       b12.9,-
+    1.7.0    10.2/7,cu102  10.2/7,cu102  10.2/7,cu102  b12.9,-       b12.9,-       b12.9,-
+    1.8.0    11.2/8,cu112  11.2/8,cu112  11.2/8,cu112  11.2/8,cu112  11.2/8*,cu112 b12.9,-
+    1.9.1    10.2/8,cu112  10.2/8,cu112  10.2/8,cu112  -,cu112       -,cu112       -,-
     2.0.0b1
 """
 ROWS = [line.split() for line in EXPECTED.strip().splitlines()[1:]]
 
 
 def source(span, gpu):
-    toolkit = cuda.for_source(span, gpu, {})
+    try:
+        toolkit = cuda.for_source(span, gpu, {})
+    except cuda.Unfit:
+        if not cuda.has_bridge(span):
+            raise
+        return f"b{cuda.for_bridge(span, gpu, {}).version}"
     assert toolkit.image and f"cudnn{toolkit.cudnn}" in toolkit.image
     assert toolkit.arch != "72" and not toolkit.ptx
     return f"{toolkit.version}/{toolkit.cudnn}" + (
@@ -61,6 +66,6 @@ def or_cpu(choose, *args):
 def test_the_plan(row, following):
     ends = Version(row[0]), Version(following[0])
     line = (Version("1.6.0"), ends[1]) if ends[1].major == 2 else ends
-    gpus = [Gpu(0, "GPU-0", model, "550.54", capability) for model, capability in GPUS.items()]
+    gpus = [Gpu(0, "GPU-0", model, "580.95", capability) for model, capability in GPUS.items()]
     found = [f"{or_cpu(source, line, g)},{or_cpu(cuda.wheel_for, ends, g)}" for g in gpus]
     assert found == row[1:]

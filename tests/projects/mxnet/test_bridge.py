@@ -1,0 +1,220 @@
+"""Old CUDA code under a real, current nvcc and cuDNN. Only NVML is a stand-in."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+from support.old_cuda import BRIDGE, OnOldCuda
+from support.shaped import version
+from support.wheels import SHARED_CACHE, shared_cache, wheel_folder
+
+from bisector.builds import conda
+from bisector.candidates.source import Install
+from bisector.core.cache import Cache
+from bisector.core.context import Context
+from bisector.core.gpus import Gpu
+from bisector.core.output import UNSUPPORTED, marked
+from bisector.core.progress import Progress
+from bisector.core.request import Request
+from bisector.history.repository import Origin
+from bisector.projects.mxnet.cuda import Cuda, Unfit
+from bisector.projects.mxnet.project import Mxnet
+from bisector.runners import images
+from bisector.runners.engine import Engine
+
+full = pytest.mark.full
+T4, H100 = Gpu(0, "GPU-0", "T4", "550.54", "7.5"), Gpu(0, "GPU-0", "H100", "580.95", "9.0")
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return OnOldCuda(tmp_path)
+
+
+def toolkit(release):
+    pins = conda.resolve(shared_cache(), Cuda(release, "9", "").specs())
+    return conda.install(shared_cache(), pins, "CUDA and cuDNN", Progress())
+
+
+@contextmanager
+def commits(repo, gpu, revs=("v0.8.0", "v0.9.5"), **options):
+    with closing(Cache(SHARED_CACHE)) as cache:
+        context = Context(Request(**options), cache, Progress(), gpu)
+        project = Mxnet(context, Origin(str(repo.path), cache, Progress()))
+        yield project.commits([project.repo.resolve(rev) for rev in revs])
+
+
+def built(source, repo, tmp_path):
+    """The GPUs that the library has code for, and what it says to a call that has no twin."""
+    install = source.ready(source.candidate(repo.culprit))
+    assert isinstance(install, Install), install.log
+    library = Path(install.env["MXNET_LIBRARY_PATH"])
+    (tmp_path / "libcuda.so.1").symlink_to(
+        toolkit(source.era.cuda.version) / "lib/stubs/libcuda.so"
+    )
+    path = os.pathsep.join(map(str, [tmp_path, *install.prepend["LD_LIBRARY_PATH"]]))
+    call = "import ctypes, os, sys; ctypes.CDLL(sys.argv[1], os.RTLD_NOW).MXRecurrent()"
+    done = subprocess.run(
+        [sys.executable, "-c", call, library], env={"LD_LIBRARY_PATH": path}, capture_output=True
+    )
+    assert done.returncode == 3, done.stderr
+    code = {int(arch) for arch in re.findall(rb"-arch sm_(\d+)", library.read_bytes())}
+    return code, marked(done.stderr.decode(), UNSUPPORTED)
+
+
+@pytest.mark.parametrize(
+    ("capability", "driver", "expected"),
+    [(75, 535, "CUDA 12.9, cuDNN 9, sm_75"), (80, 570, "CUDA 12.9"), (90, 590, "CUDA 13.0")],
+    ids=["T4", "A100", "H100"],
+)
+def test_the_mission_plans_for_the_gpu(mx, tmp_path, nvml, repo, capability, driver, expected):
+    (nvml / "capability").write_text(str(capability))
+    (nvml / "driver").write_text(str(driver))
+    mx.env["DOCKER_HOST"] = f"unix://{tmp_path}/nothing"
+    plan = json.loads(mx(*repo.mission("--dry-run", "--json")).stdout)
+    assert plan["device"] == "gpu:0, Stand-in" and plan["CUDA"].startswith(expected)
+    assert plan["CUDA"].endswith(f"sm_{capability}, from conda-forge, through the bridge")
+    assert "a slowdown that lived in the CUDA or cuDNN of its own time can't show" in plan["notes"]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "pulled", "expected"),
+    [
+        (Gpu(0, "", "GTX 1080", "580.95", "6.1"), "nv", "nvcr.io/nvidia/cuda:8.0"),
+        (Gpu(0, "", "GTX 1080", "580.95", "6.1"), "nvidia/", "nvidia/cuda:12.9"),
+        (H100, "nv", "nvidia/cuda:13.0"),
+        (H100, "debian", "debian"),
+        (T4, "", "debian"),  # since the image would refuse its driver
+    ],
+)
+def test_an_image_that_still_exists_is_preferred(
+    repo, base_image, monkeypatch, gpu, pulled, expected
+):
+    def check(client, image):
+        if not image.startswith(pulled):
+            raise images.NoImage(f"{image} is gone.")
+
+    monkeypatch.setattr(images, "check", check)
+    monkeypatch.setattr(Engine, "check_attaches", lambda *_: None)
+    with commits(repo, gpu, dry_run=True) as source:
+        assert source.choice.base_image.startswith(expected)
+        assert source.era.cuda.fetched == (expected == "debian")
+
+
+@full
+def test_without_a_gpu_the_mission_ends_on_the_cpu(mx, repo):
+    result = mx(*repo.mission("--runner", "local", "--evidence", "none"))
+    assert result.blamed == [[repo.culprit]] and "Device: CPU" in result.text
+
+
+@full
+def test_cuda_13_from_conda_forge_in_a_container(repo, tmp_path, base_image, monkeypatch):
+    monkeypatch.setattr(Engine, "check_attaches", lambda *_: None)
+    with commits(repo, H100, [repo.culprit], runner="docker", base_image=base_image) as source:
+        assert source.describe()["CUDA"].startswith("CUDA 13.0, cuDNN 9, sm_90, from conda-forge")
+        code, said = built(source, repo, tmp_path)
+    assert code == {90} and said == "cudnnSetRNNDescriptor has no counterpart in today's cuDNN."
+
+
+@full
+def test_cuda_12_from_the_path(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{toolkit('12.9')}/bin:{os.environ['PATH']}")
+    with commits(repo, T4, [repo.culprit], runner="local") as source:
+        assert source.describe()["CUDA"] == "CUDA 12.9, cuDNN 9, sm_75, through the bridge"
+        assert built(source, repo, tmp_path)[0] == {75}
+
+
+@full
+def test_one_file_that_does_not_compile_turns_auto_to_the_cpu(mx, nvml, repo):
+    repo.commit({"src/operator/convolution.cu": "texture<float, 1> gone_in_cuda_12;"}, tag="next")
+    result = mx(*repo.mission("--runner", "local", "--bad", "next", "--max-time", "1s"))
+    assert re.search(r"Device: CPU\. \w+ did not build through the bridge.*texture", result.text)
+
+
+@full
+def test_in_a_later_range_so_does_any_other_file(repo):
+    files = {"src/operator/convolution.cu": "", "src/other.cc": "int x = cudaConfigureCall(1, 1);"}
+    repo.commit({**files, **version("1.2.0")})
+    with (
+        pytest.raises(Unfit, match="cudaConfigureCall"),
+        commits(repo, T4, ["main"], runner="local"),
+    ):
+        pass
+
+
+CHOOSING = """\
+#include <initializer_list>
+// cuDNN's ranking: one that fails, one of 1000 bytes, one that can't be sized, and one of 10 bytes.
+cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(
+    cudnnHandle_t, cudnnTensorDescriptor_t, cudnnFilterDescriptor_t, cudnnConvolutionDescriptor_t,
+    cudnnTensorDescriptor_t, int, int *count, cudnnConvolutionFwdAlgoPerf_t *ranked) {
+  for (*count = 0; *count < 4; ++*count) ranked[*count] = {cudnnConvolutionFwdAlgo_t(*count)};
+  ranked[0].status = CUDNN_STATUS_NOT_SUPPORTED;
+  return CUDNN_STATUS_SUCCESS;
+}
+cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
+    cudnnHandle_t, cudnnTensorDescriptor_t, cudnnFilterDescriptor_t, cudnnConvolutionDescriptor_t,
+    cudnnTensorDescriptor_t, cudnnConvolutionFwdAlgo_t algo, size_t *bytes) {
+  *bytes = algo == 1 ? 1000 : 10;
+  return algo == 2 ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
+}
+int main() {
+  for (size_t limit : {1000, 999, 9}) {
+    cudnnConvolutionFwdAlgo_t chosen;
+    auto wish = CUDNN_CONVOLUTION_FWD_SPECIFY_WORKSPACE_LIMIT;
+    bool failed = cudnnGetConvolutionForwardAlgorithm(0, 0, 0, 0, 0, wish, limit, &chosen);
+    printf("%d ", failed ? -1 : chosen);
+  }
+}"""
+
+
+@full
+def test_the_best_algorithm_within_the_limit_is_chosen(tmp_path):
+    for name, text in {**BRIDGE, "main.cc": CHOOSING}.items():
+        (tmp_path / name).write_text(text)
+    folders = [toolkit("13.0") / "include", *toolkit("13.0").glob("targets/*/include")]
+    flags = [f"-I{folder}" for folder in folders]
+    subprocess.run(["g++", *flags, "-include", "bridge.h", "main.cc"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "a.out"]).split() == [b"1", b"3", b"-1"]
+
+
+MSHADOW = """\
+#include <mxnet/ndarray.h>
+using namespace mshadow;
+template <typename T> void Use(Tensor<gpu, 2, T> a, Tensor<gpu, 1, T> b, Tensor<gpu, 1, int> keys) {
+  a = expr::dot(a, a.T());
+  a = a * a + expr::repmat(b, 2);
+  b = expr::sum_rows(a);
+  Softmax(a, a);
+  AddTakeGradLargeBatch(a, keys, keys, a);
+  SortByKey(keys, keys);
+}
+template void Use(Tensor<gpu, 2>, Tensor<gpu, 1>, Tensor<gpu, 1, int>);
+using Half = mshadow::half::half_t;
+template void Use(Tensor<gpu, 2, Half>, Tensor<gpu, 1, Half>, Tensor<gpu, 1, int>);
+"""
+
+
+@full
+@pytest.mark.parametrize(("headers", "claimed"), [("1.3.1", "0.9.5"), ("1.9.1", "1.9.1")])
+def test_the_headers_of_real_releases_compile(repo, headers, claimed):
+    """No wheel before 1.3 has headers. These still have their branches for CUDA 8."""
+    include = wheel_folder(headers) / "mxnet/include"
+    files = {
+        f"include/{path.relative_to(include)}": path.read_text()
+        for folder in ("dlpack", "dmlc", "mshadow", "mxnet", "nnvm")
+        for path in (include / folder).rglob("*.*h")
+    }
+    if claimed != headers:
+        files = {name: text.replace("CUDA_VERSION >= 9000", "0") for name, text in files.items()}
+        files = {name: text.replace("CUDA_VERSION < 9000", "1") for name, text in files.items()}
+    flags = "-DMSHADOW_USE_CBLAS=1 -DMSHADOW_USE_MKL=0 -DMSHADOW_USE_CUDNN=1 -DMSHADOW_USE_F16C=0"
+    files["era.mk"] = f"CFLAGS += {flags} -I$(USE_CUDA_PATH)/include"
+    repo.commit({**files, "src/operator/convolution.cu": MSHADOW, **version(claimed)})
+    with commits(repo, H100, ["main"], runner="local", device="gpu") as source:
+        assert source.era.cuda.bridged

@@ -1,0 +1,39 @@
+"""A history from v0.8.0 to v0.9.5 whose code is written for CUDA 8, and on which `irv2` runs."""
+
+from pathlib import Path
+
+from packaging.version import Version
+
+from bisector.projects.mxnet.bridge import bridge_files
+from support.shaped import Shaped, mshadow_files, version
+
+BRIDGE = bridge_files((Version("0.8.0"), Version("0.9.5")), has_cudnn=True)
+FOLDER = Path(__file__).parent
+RULES = """\
+ifeq ($(USE_CUDA), 1)
+OBJ += build/src/operator/convolution_gpu.o
+CFLAGS += -DMXNET_USE_CUDA=1 -I$(USE_CUDA_PATH)/include -Icub
+LDFLAGS += -L$(USE_CUDA_PATH)/lib64 -lcudart -lcublas -lcurand -lcudnn -lcuda -lcufft
+endif"""
+
+
+class OnOldCuda(Shaped):
+    """As in the real range, some commits don't compile, and a move of `mshadow` is the culprit."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        names = ("convolution.cu", "layer.cc", "layer.h")
+        files = {f"src/operator/{name}": (FOLDER / name).read_text() for name in names}
+        files["python/mxnet/__init__.py"] = (FOLDER / "package.py").read_text()
+        self.git("tag", "-d", "v0.8.0")
+        self.commit({**files, "era.mk": RULES, "src/engine.cc": None}, tag="v0.8.0")
+        self.commit({"src/other.cc": "int broken = missing_name;"})
+        self.compiled()
+        self.filler(1, "docs/index.md")
+        self.culprit = self.commit(pins={"mshadow": self.mshadow.commit(mshadow_files(4))})
+        self.commit(version("0.9.5"), tag="v0.9.5")
+
+    def mission(self, *more):
+        """The command that mxbisect was made for, with shorter runs."""
+        ends = ["--repo", self.path, "--good", "v0.8.0", "--bad", "v0.9.5", "--workload", "irv2"]
+        return [*ends, "--param", "seconds=0.3", "--min-change", "50%", *more]
