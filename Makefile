@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Benchmarks make their repositories and clusters with the tests' helpers.
 BENCH := PYTHONPATH=tests $(BIN)/python
+TARGET_PYTHON ?= $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+GPU_TOOLS := hatchling editables jsonschema pytest
 
-.PHONY: demo test test-full test-gpu lint schema bench
+.PHONY: demo test test-full test-gpu wheelhouse lint schema bench
 
 demo: $(BIN)/mxbisect
 	$(BIN)/mxbisect --good 1.0.0 --bad 1.4.1 --workload symbolblock --builds wheels \
@@ -17,10 +19,16 @@ test-full: .venv/dev
 
 # With no network, first run `make wheelhouse` on a machine that has one, and bring that folder.
 test-gpu: .venv/gpu
-	$(BIN)/pytest -m gpu tests/gpu
+	$(BIN)/pytest -m gpu --durations 5 tests/gpu
 
-wheelhouse: pyproject.toml
-	$(PYTHON) -m pip wheel --quiet --wheel-dir $@ . hatchling editables jsonschema pytest
+# TARGET_PYTHON is that machine's version. MIRROR=no leaves out 2 GB, and the one test that needs it.
+wheelhouse: $(BIN)/mxbisect
+	rm -f $@/*.whl
+	echo $(GPU_TOOLS) | tr ' ' '\n' | $(BIN)/uv pip compile --quiet --no-header --no-annotate \
+		--python-version $(TARGET_PYTHON) pyproject.toml - > .venv/wheelhouse.txt
+	$(BIN)/pip download --quiet --no-deps --only-binary :all: --python-version $(TARGET_PYTHON) \
+		--dest $@ --requirement .venv/wheelhouse.txt
+	$(if $(filter no,$(MIRROR)),,$(BIN)/python tools/mirror.py $@/conda-forge)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -49,5 +57,5 @@ $(BIN)/mxbisect: pyproject.toml
 .venv/gpu: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(if $(wildcard wheelhouse),--no-index --find-links wheelhouse) \
-		--editable . jsonschema pytest
+		--editable . $(GPU_TOOLS)
 	touch $@
