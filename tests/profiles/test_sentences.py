@@ -1,0 +1,143 @@
+"""What is said of scaling, imports, memory and wheels, from figures whose truth is known."""
+
+import os
+import random
+import subprocess
+import sys
+
+import pytest
+
+from bisector.profiles.allocations import compare_holders, course_of, held_on_the_heap
+from bisector.profiles.binaries import binaries, compare_binaries
+from bisector.profiles.clues import Clue, clues
+from bisector.profiles.imports import compare_imports, read_imports
+from bisector.profiles.scaling import compare_growth, family, power
+from bisector.profiles.stacks import Name, Stacks, compare_stacks
+from bisector.projects.base import ProfileTerms
+from bisector.report import plots
+
+SIZES = [100 * 2**step for step in range(6)]
+
+
+def runs(cost, noise=0.02, chance=None):
+    chance = chance or random.Random(0)
+    return {n: [cost(n) * chance.lognormvariate(0, noise) for _ in range(3)] for n in SIZES}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        (lambda n: n / 1e4, lambda n: n * n / 1e6, "was linear, and is now quadratic"),
+        (lambda n: 0.3 + n / 1e3, lambda n: 0.3 + n * n / 1e6, "was linear, and is now quadratic"),
+        (lambda n: 0.01, lambda n: n / 1e4, "was about constant, and is now linear"),
+        (lambda n: n / 1e4, lambda n: 3 * n / 1e4, "is 3 times as high at every size"),
+        (lambda n: 3 * n / 1e4, lambda n: n / 1e4, "is 3 times lower at every size"),
+        (lambda n: n / 1e4, lambda n: 0.04 + n / 1e4, "is a fixed 4"),
+        (lambda n: n / 1e4, lambda n: n**1.5 / 1e4, "was linear, and is now a power between 1."),
+    ],
+)
+def test_how_it_scales(before, after, said):
+    found, _ = compare_growth("N", runs(before), runs(after), "s")
+    assert found["summary"].startswith(f"The cost {said}")
+    chart = plots.log_log(found)
+    assert all(0 < place < 100 for point in chart.before + chart.after for place in point)
+
+
+def test_a_wrong_power_is_next_to_never_named():
+    chance, verdicts = random.Random(1), []
+    for _ in range(100):
+        true, fixed = chance.choice([1, 2, 3]), chance.choice([0, 0, 0.01, 0.1, 0.5])
+        noise = chance.choice([0.02, 0.1, 0.3])
+        found = power(runs(lambda n, p=true, a=fixed: a + (n / SIZES[-1]) ** p, noise, chance))
+        verdicts.append(found.name and round(found.value) == true)
+    assert verdicts.count(False) <= 1 and verdicts.count(True) > 50
+
+
+def test_only_one_name_at_several_sizes_is_a_family():
+    sizes = [f"sort[{n}-int32]" for n in (8, 64, 512, 4096)]
+    assert list(family(sizes[1], [*sizes, "sort[64-int64]", "scan[8-int32]"])) == [8, 64, 512, 4096]
+    assert not family("p50", ["p50", "p90", "p95", "p99"])
+    assert not family("case1", [f"case{n}" for n in range(1, 20)])
+
+
+def imported(folder, **modules):
+    folder.mkdir()
+    for name, text in modules.items():
+        (folder / f"{name}.py").write_text(text)
+    argv, env = [sys.executable, "-Bc", "import app"], {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(argv, cwd=folder, env=os.environ | env, capture_output=True, text=True)
+    return read_imports(done.stderr)
+
+
+def test_a_new_module_counts_with_what_it_brings(tmp_path):
+    nap = "import time; time.sleep({})".format
+    old = imported(tmp_path / "a", app="import base", base="")
+    new = imported(
+        tmp_path / "b", app="import base, plot", base=nap(0.15), plot="import fonts", fonts=nap(0.4)
+    )
+    summary = compare_imports(old, new)["summary"]
+    assert ": plot, which app imports, is new, and takes " in summary and "fonts" not in summary
+    assert "; base, which app imports, went from " in summary
+    assert "plot, which app imports, is gone" in compare_imports(new, old)["summary"]
+
+
+def test_the_holder_is_the_caller_of_the_allocators():
+    vector = "void std::vector<int>::_M_realloc_insert<int>(int&&) (vector.tcc)"
+    lines = [
+        f"main (a.cc);std::string db::Cache::put(int) (cache.cc);{vector}; {60 << 20}",
+        f"main (a.cc);parse (parse.c);xmalloc (util.c); {1 << 20}",
+    ]
+    found = compare_holders(held_on_the_heap(lines[1:]), held_on_the_heap(lines), 200)
+    assert found["rows"] == [{"name": "Cache::put (cache.cc)", "before": 0, "after": 60}]
+    assert "Allocations show only 30% of the 200 MiB" in found["summary"]
+    assert clues([found], ProfileTerms()) == [Clue("put", "cache.cc")]
+
+
+@pytest.mark.parametrize(
+    ("size", "said"),
+    [
+        (lambda t: 10 + 5 * t, "It is still growing when the run ends, by 5 MiB a second."),
+        (lambda t: min(10 + 20 * t, 110), "It levels off at 110 MiB."),
+        (lambda t: 110 if t == 9 else 10, "It is given back before the run ends."),
+    ],
+)
+def test_whether_memory_levels_off(size, said):
+    assert course_of([(t, size(t)) for t in range(40)], 10) == said
+
+
+def test_two_builds_of_one_library(tmp_path):
+    (source := tmp_path / "a.c").write_text(
+        "".join(
+            f"int f{n}(int *p, int *q) {{ int s = 0; while (p < q) s += *p++ * {n}; return s; }}\n"
+            for n in range(200)
+        )
+    )
+    names = {"-O1": "libsum-0123abcd.so.9.2", "-O0": "libsum-89abcdef.so.9.3"}
+    for level, name in names.items():
+        subprocess.run(["gcc", "-g", level, "-shared", source, "-o", tmp_path / name], check=True)
+    before, after = (binaries([source, tmp_path / name]) for name in names.values())
+    summary = compare_binaries(before, after, ["libsum.so"])["summary"]
+    assert "version 9.3 in place of 9.2, and has flags -O0 in place of -O1" in summary
+    assert summary.startswith("libsum was optimised and now is not optimised")
+    assert compare_binaries(after, after)["rows"] == []
+
+
+def sampled(**seconds):
+    stacks = {tuple(Name(name, "a.py") for name in path.split("_")): s for path, s in seconds.items()}
+    return Stacks(stacks, round(500 * sum(seconds.values())))
+
+
+def test_a_few_samples_are_no_finding():
+    found = compare_stacks(sampled(f=0.02, g=0.02), sampled(f=0.03, g=0.02), 1, "in all")
+    assert found["summary"] == "No function stands out in all."
+
+
+def test_the_flame_graph_puts_callees_under_their_callers():
+    found = compare_stacks(sampled(m_f=1, m_g=1), sampled(m_f=1, m_g=1, m_g_h=2), 1, "in all")
+    drawn = [(b.name[0], b.depth, b.left, b.width, b.heat) for b in plots.flame(found)]
+    assert drawn == [
+        ("m", 0, 0, 100, 0.5),
+        ("f", 1, 0, 25, 0),
+        ("g", 1, 25, 75, 2 / 3),
+        ("h", 2, 25, 50, 1),
+    ]
