@@ -7,7 +7,7 @@ from bisector.builds import environments
 from bisector.candidates.source import Candidate, Install
 from bisector.candidates.swaps import Swaps
 from bisector.core.errors import Failure
-from bisector.core.evidence import UNNAMED, Gathered
+from bisector.core.evidence import Gathered
 from bisector.explain.sides import found_by, runs_beside, slower_operator
 from bisector.narrow import profiling
 from bisector.narrow.findings import Step
@@ -15,6 +15,7 @@ from bisector.narrow.profiling import BothSides
 from bisector.narrow.task import Task
 from bisector.profiles.allocations import course_of
 from bisector.profiles.binaries import Binary, binaries, compare_binaries
+from bisector.profiles.native import NAMELESS, file_of
 from bisector.profiles.phases import compare_phases
 from bisector.profiles.python import pointed_at
 from bisector.profiles.rows import standing_out
@@ -36,7 +37,7 @@ def native(task: Task, step: Step) -> Gathered:
     """A stripped library has no names for its functions, but still has them for its operators."""
     items = profiling.native(BothSides.of(task, step))
     for item in items:
-        is_nameless = any(row["name"].startswith((UNNAMED, "near ")) for row in item["rows"][:2])
+        is_nameless = any(row["name"].startswith(NAMELESS) for row in item["rows"][:2])
         if is_nameless and (operator := slower_operator(task, step)):
             item["summary"] += f" By the operators' own times, the change is in {operator}."
     return Gathered(items)
@@ -97,7 +98,7 @@ def features(task: Task, step: Step) -> Gathered:
     before, after = (_binaries(step, side) for side in (step.before, step.after))
     samples = found_by(task, step, "native")
     moved = standing_out(samples["rows"], []) if samples else []
-    slower = [row["name"].rpartition(" (")[2].removesuffix(")") for row in moved]
+    slower = [file_of(row["name"]) for row in moved]
     return Gathered([compare_binaries(before, after, slower)] if before or after else [])
 
 
@@ -106,4 +107,4 @@ def _binaries(step: Step, candidate: Candidate) -> dict[str, Binary]:
     if not (isinstance(install, Install) and package and "VIRTUAL_ENV" in install.env):
         return {}
     with step.source.placed(install):
-        return binaries(environments.files_of(Path(install.env["VIRTUAL_ENV"]), package))
+        return binaries(environments.files_of(Path(install.env["VIRTUAL_ENV"]), [package]))

@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 
 from bisector.core.evidence import UNNAMED, Evidence, Row, evidence
 from bisector.profiles.rows import MAX_ROWS, lasts_a_set_time, standing_out
 from bisector.report.figures import scaled
 from bisector.watch.sampling import Samples
 
+_WHOLE = "[all the code]"
+NAMELESS = (UNNAMED, _WHOLE, "near ")  # how the names begin that stand in for a function's own
 _LONGEST = 90  # characters of a name
 _FEWEST_SECONDS = 0.02  # about twenty samples
 _OPERATOR = re.compile(r"operator(<<=?|>>=?|<=>|<=?|>=?|->|\(\))")
@@ -68,6 +71,8 @@ def _lambda_owner(name: str) -> str:
 def compare_samples(before: Samples, after: Samples, factor: float) -> Evidence:
     """`factor` is how many times longer the later build takes, by the judged figure."""
     old, new = _by_name(before), _by_name(after)
+    for file in _stripped(new if factor > 1 else old) - _stripped(old if factor > 1 else new):
+        old, new = _as_one(old, file), _as_one(new, file)
     totals = [sum(side.seconds.values()) for side in (before, after)]
     if max(totals) < _FEWEST_SECONDS or not min(totals):
         return evidence("native", "The runs use the processor too little to be sampled.", "skipped")
@@ -96,9 +101,30 @@ def compare_samples(before: Samples, after: Samples, factor: float) -> Evidence:
             for n in names[: 1 + is_swap]
         ]
         summary = f"{', while '.join(said)}."
-        if any(name.startswith(UNNAMED) for name in names[: 1 + is_swap]):
+        if any(name.startswith(NAMELESS) for name in names[: 1 + is_swap]):
             summary += " Code is unnamed where its file was stripped of symbols."
     return evidence("native", f"{summary} Times are {basis}.", "done", "s", rows)
+
+
+def file_of(name: str) -> str:
+    return name.rpartition(" (")[2].removesuffix(")")
+
+
+def _stripped(seconds: Mapping[str, float]) -> set[str]:
+    """The files with a fair part of their time in code that has no name."""
+    totals, nameless = defaultdict[str, float](float), defaultdict[str, float](float)
+    for name, time in seconds.items():
+        totals[file_of(name)] += time
+        nameless[file_of(name)] += time * name.startswith(NAMELESS)
+    return {file for file in totals if nameless[file] > totals[file] / 5}
+
+
+def _as_one(seconds: Mapping[str, float], file: str) -> dict[str, float]:
+    """Where a file has lost its names, its functions would all seem to be gone or new."""
+    found: dict[str, float] = defaultdict(float)
+    for name, time in seconds.items():
+        found[f"{_WHOLE} ({file})" if file_of(name) == file else name] += time
+    return found
 
 
 def _by_name(samples: Samples) -> dict[str, float]:

@@ -106,6 +106,8 @@ def compare_stacks(before: Stacks, after: Stacks, sign: int, basis: str) -> Evid
         how = ", whose code changed," if cause in edited and all(digests[cause]) else ""
         summary = f"{cause}{how} went from {scaled(old[cause], 's')} to {scaled(new[cause], 's')}"
         summary += f" {basis}, with what it calls."
+        if callee := _callee(cause, {n: gains[n] for n in filter(is_clear, gains)}, slower):
+            summary += f" Of the difference, {scaled(gains[callee], 's')} is in {callee}."
     else:
         summary = f"No function stands out {basis}."
         times = slower.by_function()
@@ -147,6 +149,18 @@ def _cause(gains: dict[Name, float], slower: Stacks, edited: set[Name]) -> Name 
     return max(gains, key=lambda name: (gains[name], depths[name]), default=None)
 
 
+def _callee(cause: Name, gains: dict[Name, float], slower: Stacks) -> Name | None:
+    """What the cause spends the most more on, of the functions that only it reaches."""
+    under, times = defaultdict[Name, float](float), slower.by_function()
+    for stack, time in slower.seconds.items():
+        for name in set(stack[stack.index(cause) + 1 :] if cause in stack else ()) - {cause}:
+            under[name] += time
+    own = [n for n in gains if under[n] > 0.9 * times[n] and not n.name.endswith(">")]
+    large = [name for name in own if _HOLDS[-1] < gains[name] / gains[cause] <= 1]
+    depths = _depths(slower)
+    return max(large, key=lambda n: (round(20 * gains[n] / gains[cause]), -depths[n]), default=None)
+
+
 def _with_moves(before: Stacks, after: Stacks) -> Stacks:
     """With each function whose file has moved under its later name, where that is plain."""
     old, new = before.by_function().keys(), after.by_function().keys()
@@ -155,6 +169,9 @@ def _with_moves(before: Stacks, after: Stacks) -> Stacks:
     counts = Counter(name.name for name in [*gone, *come])
     arrivals = {n.name: n for n in come if counts[n.name] == 2 and not n.name.startswith("<")}
     moves = {name: arrivals[name.name] for name in gone if name.name in arrivals}
+    for name in gone:  # a module that has become a package
+        package = Name(name.name, name.file.removesuffix(".py") + "/__init__.py")
+        moves |= {name: package} if package in come else {}
     moved = Stacks(samples=before.samples, code=dict(before.code))
     for name, (_, file) in moves.items():
         moved.code[file] = moved.code.get(file, {}) | {name.name: before.digest(name) or ""}

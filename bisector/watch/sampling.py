@@ -58,13 +58,6 @@ def find_perf(context: Context, scratch: Path) -> str:
     return perf
 
 
-def sample(
-    perf: str, job: Job, execute: Execute, scratch: Path
-) -> tuple[dict[str, float], int | None]:
-    found = samples_of(perf, job, execute, scratch, in_container=False, steps_only=True)
-    return found.seconds, found.steps
-
-
 def samples_of(
     perf: str, job: Job, execute: Execute, folder: Path, in_container: bool, steps_only: bool
 ) -> Samples:

@@ -1,10 +1,13 @@
 """Time by C and C++ function, from a real sampler."""
 
+import subprocess
+
 import pytest
 from support.repos import project, searching
 from support.workload_runs import POOLING
 
 from bisector.profiles.native import shortened
+from bisector.watch.symbols import Symbols
 
 PROGRAM = """\
 #include <thread>
@@ -36,6 +39,47 @@ def test_the_function_is_named_though_it_runs_in_a_thread(mx, tmp_path, runner):
     assert found["summary"].startswith("Table::rehash (main) went from"), found
 
 
+WHERE = """\
+#include <stdio.h>
+#include <stdlib.h>
+void before(void) {}
+void wanted(void) { puts(""); }
+void after(void) {}
+int main(void) { printf("%p\\n", wanted); fflush(stdout); system("cat /proc/$PPID/maps"); }"""
+
+
+@pytest.mark.parametrize("layout", ["-no-pie", "-Wl,--section-start=.text=0x9040"])
+def test_a_stripped_file_whose_addresses_are_not_its_offsets(tmp_path, layout):
+    """As a program that isn't PIE is laid out, and as lld lays out every file."""
+    (source := tmp_path / "a.c").write_text(WHERE)
+    subprocess.run(["gcc", "-s", "-rdynamic", layout, source, "-o", tmp_path / "a"], check=True)
+    address, *maps = subprocess.check_output(tmp_path / "a", text=True).splitlines()
+    symbols = Symbols(tmp_path)
+    for span, _, offset, *_ in (line.split() for line in maps if line.endswith("/a")):
+        start, end = (int(one, 16) for one in span.split("-"))
+        symbols.map("/a", start, end - start, int(offset, 16))
+    assert symbols.near("/a", int(address, 16) + 4) == "near wanted"
+
+
+@pytest.mark.full
+def test_a_library_of_the_image_is_read_from_the_image(mx, tmp_path, base_image, request):
+    (tmp_path / "hot.c").write_text("void churn(long n) { for (volatile long i = 0; i < n; i++); }")
+    (tmp_path / "main.c").write_text(
+        "void churn(long); long atol(); int main(int c, char **v) { churn(atol(v[1])); }"
+    )
+    (tmp_path / "Dockerfile").write_text(f"FROM {base_image}\nCOPY libhot.so churner /usr/lib/\n")
+    image = "mxbisect-test-churn"
+    build = "gcc -shared hot.c -o libhot.so && gcc main.c -L. -lhot -o churner"
+    subprocess.run(f"{build} && docker build -qt {image} .", shell=True, cwd=tmp_path, check=True)
+    request.addfinalizer(lambda: subprocess.run(["docker", "rmi", "-f", image]))
+    repo = project(tmp_path / "p", 2, {1: {"a.c": 10**7}, 2: {"a.c": 4 * 10**8}})
+    more = ["--runner", "docker", "--base-image", image, "--evidence", "native"]
+    run = "/usr/lib/churner $(cat a.c)"
+    result = mx(*searching(repo, *more, "--min-change", "50%", good=repo.revs[1], run=run))
+    assert result.evidence("native")["summary"].startswith("churn (libhot.so) went from")
+
+
+@pytest.mark.full
 def test_a_machine_that_allows_no_sampling_says_so(cli, tmp_path, monkeypatch):
     perf = tmp_path / "bin/perf"
     perf.parent.mkdir()

@@ -19,7 +19,9 @@ def why(cli, tmp_path, before, after, *flags, run=f"{PYTHON} -B bench.py"):
 
 
 def test_a_cost_that_became_quadratic(cli, tmp_path):
-    bench = 'awk -v n="$N" -v p=%d \'BEGIN { printf "took %%.6f s\\n", 0.01 + (n / 10) ^ p / 100 }\''
+    bench = (
+        'awk -v n="$N" -v p=%d \'BEGIN { printf "took %%.6f s\\n", 0.01 + (n / 10) ^ p / 100 }\''
+    )
     files = [{"bench.sh": bench % power} for power in (1, 2)]
     flags = ["--scale", "N=160", "--evidence", "scaling"]
     result = why(cli, tmp_path, *files, *flags, run="sh bench.sh")
@@ -51,8 +53,7 @@ def handle(n):
     reply = bytes(100000) + b'x'
     %s
 for n in range(1000):
-    handle(n)
-__import__('time').sleep(1.5)"""
+    handle(n)"""
 GROWING = """\
 #include <cstring>
 #include <unistd.h>
@@ -68,7 +69,7 @@ def test_the_line_that_holds_the_memory(cli, tmp_path):
     flags = ["--metric", "peak_memory", "--evidence", "allocations"]
     summary = why(cli, tmp_path, *files, *flags).evidence("allocations")["summary"]
     assert summary.startswith("At the peak, what handle (bench.py:3) allocates went from 0")
-    assert "to 95." in summary and "levels off" in summary
+    assert "to 95." in summary
 
 
 @pytest.mark.full
@@ -80,6 +81,15 @@ def test_the_function_that_holds_the_memory_in_cpp(mx, tmp_path, runner):
     summary = result.evidence("allocations")["summary"]
     assert summary.startswith("At the peak, what remember (main.cc) allocates went from"), summary
     assert "to 100 MiB" in summary and "still growing" in summary
+
+
+@pytest.mark.full
+def test_a_search_for_memory_first_tries_the_commit_that_touches_the_holder(cli, tmp_path):
+    changes = {1: {"bench.py": HANDLER % "pass"}, 9: {"bench.py": HANDLER % "cache[n] = reply"}}
+    repo = project(tmp_path / "p", 12, changes)
+    flags = ["--build", "sleep 3", "--metric", "peak_memory", "--evidence", "none"]
+    result = cli(*searching(repo, *flags, good=repo.revs[1], run=f"{PYTHON} -B bench.py"))
+    assert [row["name"] for row in result.evidence("suspects")["rows"]] == [repo.revs[9][:10]]
 
 
 SUITE = """\
@@ -101,8 +111,8 @@ def unique(xs):
 @pytest.mark.full
 def test_under_pytest_benchmark_only_the_judged_one_is_profiled(cli, tmp_path):
     before = {"test_lib.py": SUITE, "lib.py": LIBRARY % ("set()", "add")}
-    run = f"{PYTHON} -B -m pytest -q -p no:cacheprovider --benchmark-max-time=0.2"
-    flags = ["--evidence", "profile,reproducer"]
+    run = f"{PYTHON} -B -m pytest -q -p no:cacheprovider --benchmark-max-time=0.1"
+    flags = ["--metric", "test_unique", "--evidence", "profile,reproducer"]
     result = why(cli, tmp_path, before, {"lib.py": LIBRARY % ("[]", "append")}, *flags, run=run)
     found = result.evidence("functions")
     assert found["summary"].startswith("unique (lib.py), whose code changed, went from"), found

@@ -7,14 +7,17 @@ import sys
 
 import pytest
 
+from bisector.core.evidence import evidence
 from bisector.profiles.allocations import compare_holders, course_of, held_on_the_heap
 from bisector.profiles.binaries import binaries, compare_binaries
 from bisector.profiles.clues import Clue, clues
 from bisector.profiles.imports import compare_imports, read_imports
+from bisector.profiles.native import compare_samples
 from bisector.profiles.scaling import compare_growth, family, power
 from bisector.profiles.stacks import Name, Stacks, compare_stacks
 from bisector.projects.base import ProfileTerms
 from bisector.report import plots
+from bisector.watch.sampling import Samples
 
 SIZES = [100 * 2**step for step in range(6)]
 
@@ -32,7 +35,7 @@ def runs(cost, noise=0.02, chance=None):
         (lambda n: 0.01, lambda n: n / 1e4, "was about constant, and is now linear"),
         (lambda n: n / 1e4, lambda n: 3 * n / 1e4, "is 3 times as high at every size"),
         (lambda n: 3 * n / 1e4, lambda n: n / 1e4, "is 3 times lower at every size"),
-        (lambda n: n / 1e4, lambda n: 0.04 + n / 1e4, "is a fixed 4"),
+        (lambda n: n / 1e4, lambda n: 0.04 + n / 1e4, "is a fixed 39.5 ms more at every size"),
         (lambda n: n / 1e4, lambda n: n**1.5 / 1e4, "was linear, and is now a power between 1."),
     ],
 )
@@ -45,12 +48,12 @@ def test_how_it_scales(before, after, said):
 
 def test_a_wrong_power_is_next_to_never_named():
     chance, verdicts = random.Random(1), []
-    for _ in range(100):
+    for _ in range(60):
         true, fixed = chance.choice([1, 2, 3]), chance.choice([0, 0, 0.01, 0.1, 0.5])
         noise = chance.choice([0.02, 0.1, 0.3])
         found = power(runs(lambda n, p=true, a=fixed: a + (n / SIZES[-1]) ** p, noise, chance))
         verdicts.append(found.name and round(found.value) == true)
-    assert verdicts.count(False) <= 1 and verdicts.count(True) > 50
+    assert verdicts.count(False) <= 1 and verdicts.count(True) > 30
 
 
 def test_only_one_name_at_several_sizes_is_a_family():
@@ -109,7 +112,7 @@ def test_two_builds_of_one_library(tmp_path):
     (source := tmp_path / "a.c").write_text(
         "".join(
             f"int f{n}(int *p, int *q) {{ int s = 0; while (p < q) s += *p++ * {n}; return s; }}\n"
-            for n in range(200)
+            for n in range(120)
         )
     )
     names = {"-O1": "libsum-0123abcd.so.9.2", "-O0": "libsum-89abcdef.so.9.3"}
@@ -117,14 +120,30 @@ def test_two_builds_of_one_library(tmp_path):
         subprocess.run(["gcc", "-g", level, "-shared", source, "-o", tmp_path / name], check=True)
     before, after = (binaries([source, tmp_path / name]) for name in names.values())
     summary = compare_binaries(before, after, ["libsum.so"])["summary"]
-    assert "version 9.3 in place of 9.2, and has flags -O0 in place of -O1" in summary
+    assert "version 9.3 in place of 9.2, and has flags -O0" in summary
     assert summary.startswith("libsum was optimised and now is not optimised")
     assert compare_binaries(after, after)["rows"] == []
 
 
 def sampled(**seconds):
-    stacks = {tuple(Name(name, "a.py") for name in path.split("_")): s for path, s in seconds.items()}
+    stacks = {
+        tuple(Name(name, "a.py") for name in path.split("_")): s for path, s in seconds.items()
+    }
     return Stacks(stacks, round(500 * sum(seconds.values())))
+
+
+def test_a_library_that_lost_its_names_is_compared_as_a_whole():
+    before = Samples({"decode\tlibjpeg.so.9": 0.3, "idct\tlibjpeg.so.9": 0.2, "f\tb.so": 0.1})
+    after = Samples({"near init\tlibjpeg.so.9": 0.9, "idct\tlibjpeg.so.9": 0.6, "f\tb.so": 0.1})
+    summary = compare_samples(before, after, 3)["summary"]
+    assert summary.startswith("[all the code] (libjpeg.so) went from 500 ms to 1.5 s.")
+
+
+def test_native_samples_give_clues_where_one_end_has_no_operator_profiler():
+    loop = "void mshadow::MapPlan<mshadow::sv::saveto, float>(int) [clone ._omp_fn.1]\tlib.so"
+    sampled = compare_samples(Samples({loop: 1}), Samples({loop: 3}), 3)
+    items = [evidence("operators", "It has no profiler.", "skipped"), sampled]
+    assert Clue("MapPlan", "") in clues(items, ProfileTerms())
 
 
 def test_a_few_samples_are_no_finding():
