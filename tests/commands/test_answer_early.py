@@ -33,6 +33,8 @@ def test_a_search_stopped_while_it_looks_for_the_speed_up_has_its_answer(cli, tm
     search, path = cli.start(*searching(repo, *QUIET, *limit, run=run)), cli.out / "report.json"
     until(lambda: path.exists() and json.loads(path.read_text())["culprits"])
     assert not json.loads(path.read_text())["finished"]
+    runs = len(cli.events("run"))
+    until(lambda: len(cli.events("run")) > runs)
     if how == "Ctrl-C":
         search.send_signal(signal.SIGINT)
     result, name = cli.finish(search), repo.revs[2][:10]

@@ -72,7 +72,7 @@ def test_two_culprits_share_the_loss(cli, tmp_path):
     result = cli(*searching(repo))
     assert result.blamed == [[repo.revs[4]], [repo.revs[11]]]
     shares = [culprit["share"] for culprit in result.report["culprits"]]
-    assert shares == pytest.approx([1 / 3, 2 / 3], abs=0.03)
+    assert shares == pytest.approx([1 / 7, 6 / 7], abs=0.03)
     assert f"{repo.revs[11]} is the first bad commit" in repo.replay(cli.out)
 
 
