@@ -5,6 +5,7 @@ from typing import Any
 
 from bisector.commands import command_lines
 from bisector.commands.plan import Plan
+from bisector.core import secrets
 from bisector.core.files import read_text
 from bisector.core.records import Portable
 from bisector.core.request import OPTIONS
@@ -39,6 +40,6 @@ def portable(plan: Plan, **changes: Any) -> Portable:
     small = [path for path in paths if path.is_file() and path.stat().st_size <= _LARGEST]
     return Portable(
         command=command.replace("$HERE", "'\"$PWD\"'"),
-        files={path.name: read_text(path) for path in small},
+        files={path.name: secrets.hide(read_text(path)) for path in small},
         lacking=[path.name for path in paths if path not in small],
     )

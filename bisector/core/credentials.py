@@ -34,56 +34,55 @@ _NAMINGS = {
     Naming.SURE: rf"(passw(or)?d|passphrase|secret|credentials?|({_OWNERS}|encryption|ssh)_?key"
     r"(_id)?)(_?\d)?$",
     Naming.LIKELY: r"(token|(_|db|pg|ssh)(pass|pwd|pw)|(^|_)(pwd|auth)|_pat|_cookie)(_?\d)?$",
-    Naming.DOUBTFUL: r"(^|_)(key|pass|pw|pat|cookie|sig|signature|creds?|jwt|bearer)$"
+    Naming.DOUBTFUL: r"(^|_)(key|pass|pw|pat|cookie|sig|signature|creds?)$"
     r"|passw|secret|webhook|(^|_)token_",
 }
 _NO_SECRET = re.compile(rf"(?i:|true|false|yes|no|on|off|none|null|\d{{1,3}}|\*+)|.*{HIDDEN}.*")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?(e[-+]?\d+)?[a-zµ%/]{0,6}")
-_CUES = (
-    *("pass", "pw", "secret", "token", "key", "cred", "auth", "_pat", "cookie", "sig", "webhook"),
-    *("://", "bearer", "jwt", "curl ", "mysql", "mariadb", "redis-cli", "akia", "asia", "aiza"),
-    *(
-        "eyj",
-        "ghp_",
-        "gho_",
-        "ghu_",
-        "ghs_",
-        "ghr_",
-        "glpat-",
-        "xox",
-        "sk-",
-        "pypi-",
-        "hf_",
-        "npm_",
-    ),
-)
-_NAMED = re.compile(
-    r"""(?<![\w.-])(?:(?P<name>[\w.-]{2,80})(?P<sign>=(?!=)|["']?: *| = +)"""
-    r"|(?P<flag>--[\w-]{2,80}) (?!-))"
-)
-_QUOTED = re.compile(r"""'"'"'([^'\n]*)'"'"'|"([^"\n]*)"|'([^'\s][^'\n]*)'""")
-_BARE = re.compile(r"""([^\s'"&;]+)""")
-_REST_OF_A_SETTING = re.compile(r"""((?:'"'"'|[^'\n])+)""")  # of --env 'NAME=a b'
+# Each is looked for on its own, since only a pattern that begins with plain text is quick.
+_CUES = ("pass", "pw", "secret", "token", "key", "cred", "auth", "pat", "cookie", "sig", "webhook")
+_NAME_ENDS = [re.compile(rf"""{cue}[\w.-]{{0,40}}(?=(=(?!=)|["']?: *| = +))""") for cue in _CUES]
+_NAME_ENDS.append(re.compile(r"--\w[\w-]{1,60}(?=( )(?!-))"))
+_NAME_START = re.compile(r"[\w.-]*")
+_UP_TO = "{1,4000}"  # characters of a value; so that no line takes time by its length squared
+_QUOTED = re.compile(rf"""'"'"'([^'\n]{_UP_TO})'"'"'|"([^"\n]{_UP_TO})"|'(?!\s)([^'\n]{_UP_TO})'""")
+_BARE = re.compile(rf"""([^\s'"&;]{_UP_TO})""")
+_REST_OF_A_SETTING = re.compile(rf"""((?:'"'"'|[^'\n]){_UP_TO})""")  # of --env 'NAME=a b'
 _COMPUTED = re.compile(r"\$[{(A-Za-z_]|`|\w[\w.]*[(\[]|\{\w*\}")
-# By the name under which they are asked for again.
+_COMMAND = r"[^\n|;&]{0,200}?(?<= )"
+_SCHEME = "(?i:bearer |basic |token )"
+_KNOWN_STARTS = ("gh[pousr]_", "github_pat_", "glpat-", "xox[a-z]-", "sk-", "pypi-Ag", "AIza")
+# By the name under which they are asked for again. The secret is the group.
 _FORMS = {
-    name: re.compile(pattern)
-    for name, pattern in {
-        "URL_PASSWORD": r"""://[^\s/'":]{0,200}:(?!\$)(?!x-oauth-basic@)([^\s/'"]{1,2000})@""",
-        "URL_TOKEN": r"""://(?=[^\s/:@]{0,99}\d)([\w.~%-]{12,2000})(?::[\w-]{0,20})?@""",
-        "URL_KEY": r"""[?&](?i:key|sig|(?:x-\w+-)?signature)=(?!\$)([^\s'"&]+)""",
-        "AUTHORIZATION": r"""(?i)(?:authorization["']?: *["']?(?:bearer |basic |token )?"""
-        r"|\bbearer (?=\S{16}))(?!bearer |basic |token )([\w+/.=~-]+)",
-        "PASSWORD": r"""\b(?:curl [^\n]{0,200}?(?:-u|--user) ['"]?[^\s'":]+:|sshpass -p ?"""
-        r"""|(?:mysql|mariadb)\w* [^\n|;&]{0,200}?(?<= )-p|redis-cli [^\n|;&]{0,200}?(?<= )-a )"""
-        r"""['"]?(?!\$)([^\s'"]+)""",
-        "TOKEN": r"\b((?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|pypi-Ag|AIza)[\w-]{20,}"
-        r"|(?:hf|npm)_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)",
-    }.items()
+    "URL_PASSWORD": [r"""://[^\s/'":]{0,200}:(?!\$)(?!x-oauth-basic@)([^\s/'"]{1,2000})@"""],
+    "URL_TOKEN": [r"://(?=[^\s/:@]{0,99}\d)([\w.~%-]{12,2000})(?::[\w-]{0,20})?@"],
+    "URL_KEY": [
+        rf"""{start}(?i:key|sig|(?:x-\w+-)?signature)=(?!\$)([^\s'"&]+)""" for start in (r"\?", "&")
+    ],
+    "AUTHORIZATION": [
+        rf"""{start}["']?: *["']?{_SCHEME}?(?!{_SCHEME})([\w+/.=~-]+)"""
+        for start in ("uthorization", "UTHORIZATION")
+    ],
+    "BEARER_TOKEN": [r"earer ([\w+/.=~-]{16,})"],
+    "PASSWORD": [
+        rf"""{start}['"]?(?!\$)([^\s'"]+)"""
+        for start in (
+            rf"""curl {_COMMAND}(?:-u|--user) ['"]?[^\s'":]{{1,200}}:""",
+            *(rf"{client}\w{{0,9}} {_COMMAND}-p" for client in ("mysql", "mariadb")),
+            *(rf"redis-cli {_COMMAND}-a ", "sshpass -p ?"),
+        )
+    ],
+    "TOKEN": [
+        *(rf"({start}[\w-]{{20,}})" for start in _KNOWN_STARTS),
+        *(rf"({start}_[A-Za-z0-9]{{30,}})" for start in ("hf", "npm")),
+        r"(A[KS]IA[A-Z0-9]{16})",
+        r"(eyJ(?<![\w-]eyJ)[\w-]{8,}\.[\w-]{8,}\.[\w-]+)",
+    ],
+    "PRIVATE_KEY": [
+        r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[^-]|-(?!----))*(?:-----END[A-Z ]*-----)?)"
+    ],
 }
-_PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[^-]|-(?!----))*(?:-----END[A-Z ]*-----)?"
-)
+_COMPILED = [(name, re.compile(form)) for name, forms in _FORMS.items() for form in forms]
 
 
 @lru_cache(4096)
@@ -125,15 +124,14 @@ def _is_path(value: str) -> bool:
 
 def found_in(text: str) -> list[Secret]:
     """In order, and none within another."""
-    found = [Secret("PRIVATE_KEY", key[0], key.start(), "") for key in _PRIVATE_KEY.finditer(text)]
-    for start, end in _cued_lines(text):
-        found += _named(text, start, end)
-        found += (
-            Secret(name, match[1], match.start(1), text[match.start() : match.start(1)])
-            for name, form in _FORMS.items()
-            for match in form.finditer(text, start, end)
-            if HIDDEN not in match[1]
-        )
+    found = list(_named(text))
+    found += (
+        Secret(name, match[1], match.start(1), text[match.start() : match.start(1)])
+        for name, form in _COMPILED
+        for match in form.finditer(text)
+        if HIDDEN not in match[1]
+        and not (name == "TOKEN" and text[match.start() - 1 : match.start()].isalnum())
+    )
     apart: list[Secret] = []
     for secret in sorted(found, key=lambda one: (one.start, -len(one.value))):
         if not apart or secret.start >= apart[-1].start + len(apart[-1].value):
@@ -141,31 +139,31 @@ def found_in(text: str) -> list[Secret]:
     return apart
 
 
-def _cued_lines(text: str) -> set[tuple[int, int]]:
-    """Most lines of a log can't hold one, and are spared the patterns."""
+def _named(text: str) -> Iterator[Secret]:
+    """The values after `NAME=`, `"name": ` and `--name `."""
     lower = text.encode("ascii", "replace").lower().decode()  # which moves no character
-    lines = set()
-    for cue in _CUES:
-        end = 0
-        while (at := lower.find(cue, end)) >= 0:
-            end = lower.find("\n", at) % (len(lower) + 1)
-            lines.add((lower.rfind("\n", 0, at) + 1, end))
-    return lines
-
-
-def _named(text: str, start: int, end: int) -> Iterator[Secret]:
-    while match := _NAMED.search(text, start, end):
-        name, start = match["name"] or match["flag"], match.end()
-        if naming(name) is Naming.PLAIN:
+    signs = {match.end(): match[1] for form in _NAME_ENDS for match in form.finditer(lower)}
+    done = 0
+    for end, sign in sorted(signs.items()):
+        backwards = _NAME_START.match(text[max(0, end - 80) : end][::-1])
+        name = backwards[0][::-1] if backwards else ""
+        if end < done or naming(name) is Naming.PLAIN:
             continue
-        is_setting = text.endswith(("--env '", "--param '", "--build-option '"), 0, match.start())
+        start = end - len(name)
+        is_setting = text.endswith(("--env '", "--param '", "--build-option '"), 0, start)
         forms = (_REST_OF_A_SETTING,) if is_setting else (_QUOTED, _BARE)
-        if not (given := next(filter(None, (f.match(text, start, end) for f in forms)), None)):
+        if not (given := next(filter(None, (f.match(text, end + len(sign)) for f in forms)), None)):
             continue
         at, value = given.start(given.lastindex or 0), given[given.lastindex or 0]
         is_literal = text[at - 1] == "'" or is_setting or not _COMPUTED.match(value)
-        is_prose = given.re is _BARE and match["sign"] not in (None, "=") and not is_random(value)
-        start = given.end()
-        if is_literal and not is_prose and is_secret(name, value):
-            variable = re.sub(r"\W+", "_", name.strip("-")).upper()
-            yield Secret(variable, value, at, text[match.start() : at])
+        is_prose = given.re is _BARE and sign not in (" ", "=")
+        is_case = name.islower() and text.endswith(("/", "["), 0, start)  # BenchmarkGet/auth=basic
+        if not is_literal:
+            done = at + len(value.partition(" ")[0])
+        elif is_secret(name, value) and (is_random(value) or not (is_prose or is_case)):
+            done = given.end()
+            yield Secret(variable_for(name), value, at, text[start:at])
+
+
+def variable_for(name: str) -> str:
+    return re.sub(r"\W+", "_", name.strip("-")).upper()

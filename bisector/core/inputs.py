@@ -18,7 +18,7 @@ from bisector.core.journal import NAME as JOURNAL
 _HASHED_BYTES = 4 << 20  # a larger file is known by its size and time
 SCRIPT_BYTES = 256 << 10  # a larger one isn't read for the names of others
 _MOST_FILES = 2000  # in a folder; and in all, for the files that name one another
-_SCRIPT = re.compile(r"\.(sh|bash|py|mk|cmake|js|rb|pl)$|^Makefile$")
+_SCRIPT = re.compile(r"\.(sh|bash|py|mk|cmake|js|rb|pl|env)$|^Makefile$|^\.env\.")
 _LITTER = re.compile(r"/[.#][^/]*$|~$|[./]log(\.txt)?$|\.(out|err)$")  # of editors and of logging
 _MOST_KEYS = 3  # for one build
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")

@@ -50,11 +50,18 @@ def learn(data: object, key: str = "") -> None:
         for before, item in zip(["", *data], data, strict=False):
             learn(item, before if str(before).startswith("--") and "=" not in before else "")
     elif isinstance(data, str) and credentials.is_secret(key, data):
-        name = re.sub(r"\W+", "_", key.strip("-")).upper()
+        name = credentials.variable_for(key)
         _settings[key, data] = name
         add(name, data, f"{key} " if key.startswith("--") else f"{key}=")
     elif isinstance(data, str):
         for secret in credentials.found_in(data):
+            add(secret.name, secret.value, secret.lead)
+
+
+def learn_from_script(text: str) -> None:
+    """Only what can't be a word, since code has many a `token = "name"`."""
+    for secret in credentials.found_in(text):
+        if credentials.is_random(secret.value):
             add(secret.name, secret.value, secret.lead)
 
 

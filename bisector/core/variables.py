@@ -5,7 +5,7 @@ them in somewhere. One that is kept from them counts like any other once a comma
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from bisector.core import credentials, secrets
@@ -47,8 +47,13 @@ _named: set[str] = set()
 _vouched: list[str] = []
 
 
-def heed(texts: Iterable[str], ignored: Sequence[str]) -> None:
-    """The user's commands and scripts, and the variables that they say change nothing."""
+def heed(texts: Sequence[str], ignored: Sequence[str]) -> None:
+    """Notes the variables that the user's commands and scripts name, and the secrets that they set.
+
+    The user says that the `ignored` ones change nothing.
+    """
+    for text in texts:
+        secrets.learn_from_script(text)
     words = {word for text in texts for word in re.findall(r"\w+", text)}
     if words & _LAUNCHERS:
         words.update(name for name in os.environ if name.startswith("SLURM_"))

@@ -67,6 +67,7 @@ def test_once_given_it_is_hidden_wherever_it_turns_up(given_as):
         *({"MAX_TOKEN": "100000"}, {"PAD_TOKEN": "<padding>"}, {"USE_AUTH": "false"}),
         *({"PWD": "/srv/a1b2c3"}, {"OLDPWD": "/srv/a1b2c3"}, {"PASSWORD_FILE": "pass-1.txt"}),
         *({"GOOGLE_APPLICATION_CREDENTIALS": "/etc/key-1.json"}, {"PASSWORD_ROUNDS": "12000000"}),
+        *("BenchmarkGet/auth=basic-8", "test_parse[token=short]", "task-" + "a1" * 12),
         *({"SOURCE_KEY": "0123456789" * 4}, {"param": {"pass": "forward"}}, {"BYPASS": "cache-l2"}),
         *(
             'DB_PASS="$FROM_VAULT" ./bench',
