@@ -193,6 +193,12 @@ class Attempts:
         first, done = self.journal.reading(outside), seen.done
         if done.status and not first and not last_try:  # a clean run makes the better model
             raise Crashed(f"{first_error(done.output)} (exit status {done.status})")
+        if (
+            "gpu_memory" in self.context.request.metrics
+            and done.ok
+            and not (first or seen.gpu.seen)
+        ):
+            raise UserError("--metric gpu_memory needs a GPU, and the workload used none.")
         reading = reading_of(done, self.context.request, first, seen.peaks, self.journal.chosen)
         if first and first.crashed and not done.status and reading.lines > first.lines:
             raise UserError("The first revision crashes before it has printed all its figures.")

@@ -67,6 +67,7 @@ class ProcessMeasurer:
             return msgspec.structs.replace(skipped, error=install.error, log=log)
         with source.placed(install), self._named.watched() if is_first else nullcontext():
             job = self._workload_job(source.runner, install, variant)
+            job = replace(job, env={**job.env, **self._pairs.instead()})
             listening = self._clocks.listening(job)
             run = self._attempts.attempt(source.runner, listening, candidate, install.package)
             if run.value:
@@ -192,7 +193,7 @@ class ProcessMeasurer:
     def _job(self, runner: Runner, argv: list[str], install: Install, variant: Variant) -> Job:
         context, work = self._context, self._journal.work
         job = self._workload.job(argv, install, variant, work)
-        env, writes = context.tuning | self._pairs.instead(), list(job.writes)
+        env, writes = dict(context.tuning), list(job.writes)
         # The size of the environment shifts the stack, and with it the speed; so it is never fixed.
         env["MXBISECT_PADDING"] = "x" * random.randrange(_MOST_PADDING)
         env["LC_NUMERIC"] = "C"

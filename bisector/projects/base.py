@@ -39,7 +39,7 @@ class Project(ABC):
     wants_gpu = False  # `--device auto` builds for one; other projects' runs use what they like
     submodule_homes: ClassVar[dict[str, list[str]]] = {}
     terms = ProfileTerms()
-    wait = ""  # the statement that waits for its queued work, if its calls return early
+    wait = ""  # if its calls return early, the statement that waits for its operators
     describer: Path | None = None  # a script that prints how a release was configured
 
     def __init__(self, context: Context, origin: Origin) -> None:

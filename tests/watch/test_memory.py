@@ -84,6 +84,7 @@ def test_the_gpus_memory(cli, repo, nvml):
     result = cli(*searching(repo, *flags, "--device", "gpu", run=run))
     assert (result.blamed, round(result.report["ends"]["bad_value"])) == ([[repo.revs[3]]], 50)
     assert cli(*searching(repo, *flags, "--device", "cpu", run=run)).refused("needs a GPU")
+    assert cli.again(*searching(repo, *flags)).refused("the workload used none")
 
 
 @pytest.mark.full
