@@ -77,19 +77,23 @@ def _title(report: Report) -> str:
 
 def _culprits(report: Report) -> list[Phrase]:
     culprits, ends = report["culprits"], report["ends"]
-    lines = []
+    lines, whole = [], "the gain" if report["find"] == "fix" else "the loss"
     if len(culprits) > 1:
-        whole = "the gain" if report["find"] == "fix" else "the loss"
         shares = [
             say(_short(report, culprit), f" ({percent(culprit['share'])} of {whole})")
             for culprit in sorted(culprits, key=lambda culprit: -culprit["share"])
         ]
-        total = say(f"made {judged(report)} ", change(report, ends)) if ends else "were found"
-        lines.append(say(f"{len(culprits)} separate changes ", total, ": ", some(shares), "."))
+        total = (
+            say(f"From end to end, {judged(report)} got ", change(report, ends), ". ")
+            if ends
+            else ""
+        )
+        found = f"{len(culprits)} separate changes stand out: "
+        lines.append(say(total, found, some(shares), "."))
     for culprit in culprits:
         lines += [finding(report, culprit), *_remarks(report, culprit)]
     if won_back := culprits[0].get("won_back"):
-        lines.append(say(f"Other changes make up for {percent(won_back)} of that by the bad end."))
+        lines.append(say(f"Other changes make up for {percent(won_back)} of {whole}."))
     return [*lines, *end_to_end(report)]
 
 

@@ -18,17 +18,20 @@ ALIKE = 4.0  # standard errors: generous, since to miss a mend is to blame an in
 class Mending:
     """The rises that make up for these confirmed drops, if those exceed the drop between the ends.
 
-    `found` can't be cut further, and `open` needs more work. `least` is the smallest that matters.
+    `found` can't be cut further, and `open` needs more work. `least` is the smallest that matters,
+    and `beside` is what other gaps plainly fall by.
     """
 
-    def __init__(self, ledger: Ledger, tree: Tree, drops: list[Span], least: float) -> None:
+    def __init__(
+        self, ledger: Ledger, tree: Tree, drops: list[Span], beside: float, least: float
+    ) -> None:
         self._mean, self._tree, self._drops, self._least = tree.means(), tree, drops, least
         self._whole = self._mean[ledger.ends]
         self.found: list[Span] = []
         self.open: list[Span] = []
         self.chance: dict[Span, float] = {}
         sizes = [self._mean[gap] for gap in drops]
-        excess = sum(sizes) - self._whole
+        excess = sum(sizes) + beside - self._whole
         while drops and not self.open and excess >= max(least, MUCH_LARGER * max(sizes)):
             known = len(self.found)
             self._look_for(ledger, max(least, MAIN_PART * excess))

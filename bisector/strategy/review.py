@@ -88,11 +88,15 @@ class Review:
             if self.mean[gap] > self._minor or self.large[gap] >= MINOR_BLAMED
         }
         smallest = max(self.least, RESOLVED * self.tree.grid.step)
-        self.mending = Mending(ledger, self.tree, sorted(self.culprits), smallest)
+        falling = (gap for gap in self.gaps if self.slides(gap) or self._established(gap))
+        beside = sum(self.mean[gap] for gap in falling if gap not in self.culprits)
+        self.mending = Mending(ledger, self.tree, sorted(self.culprits), beside, smallest)
         self.mended = self.mending.undone()
         rest = [gap for gap in suspects if gap not in (*self.culprits, *self.mending.open)]
         rises = sorted(self.mending.open, key=self.mending.chance.__getitem__, reverse=True)
-        self.open = [*rises, *self._worth_working_on(rest)] or self._to_check(rest)
+        drops = self._worth_working_on(rest)
+        plain = [gap for gap in drops[:1] if self._established(gap)]  # blame comes first
+        self.open = list(dict.fromkeys([*plain, *rises, *drops])) or self._to_check(rest)
         # After a sprint the ends may not have met, and their drop sets the scale for all others.
         is_sized = self.duels(ledger.ends) >= DUELS_TO_START
         self.focus = self.open[0] if self.open and is_sized else ledger.ends

@@ -117,6 +117,12 @@ def test_many_steps_near_the_least_change_are_one_slide(each):
         assert [slide.change for slide in outcome.slides] == pytest.approx([each**24 - 1], abs=0.04)
 
 
+def test_a_rise_is_found_where_a_slide_takes_up_what_it_won_back():
+    steps = {4: 0.5, 8: 1.5, 37: 0.8} | dict.fromkeys(range(14, 34), 0.98)
+    outcome = Lab(History(40, steps), QUIET).search()
+    assert (blamed(outcome), [rise.candidates for rise in outcome.rises]) == ([[4], [37]], [[8]])
+
+
 def test_a_few_large_steps_beside_a_small_one_are_no_slide():
     steps = {20: 0.7, 70: 0.7, 71: 0.96, 130: 0.7, 180: 0.7}
     for seed in range(4):
