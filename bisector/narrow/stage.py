@@ -208,7 +208,7 @@ class Stage:
     def _build_ahead(self, asking: tuple[Search, Costs] | None, index: int) -> list[int]:
         """On a cluster, build what tells the most, and give the indices that have come back."""
         cluster, source = self.task.cluster, self.source
-        if not cluster or not source.recipe(self.line[0].toolchain):
+        if not cluster or not isinstance(source, Commits):
             return []
         indices = {self.line[at]: i for i, at in enumerate(self._order)}
         fresh = Search(len(self.line), Settings(), self._groups)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from bisector.builds.recipe import Recipe
@@ -15,6 +16,7 @@ from bisector.projects.mxnet.commits import MxnetCommits
 from bisector.projects.mxnet.facts import FACTS
 from bisector.projects.mxnet.operators import Operators
 from bisector.projects.mxnet.recipe import LibraryRecipe
+from bisector.runners.base import Runner
 
 _WORTH_DROPPING = 0.25  # of the source files
 
@@ -47,12 +49,24 @@ class FullCommits(MxnetCommits, StandIns):
         return LeanCommits(self, operators) if is_worth_it else None
 
 
-class MixedCommits(MxnetCommits):
+class Guess(MxnetCommits):
+    """Another way to make the commits of `full`, which runs them at the same path."""
+
+    def __init__(self, full: MxnetCommits) -> None:
+        super().__init__(full.era)
+        self._full, self._place = full, full._place
+
+    @cached_property
+    def runner(self) -> Runner:
+        return self._full.runner
+
+
+class MixedCommits(Guess):
     """Each commit's Python on one ready library. One that won't run on it gets its own build."""
 
     def __init__(self, full: MxnetCommits, lender: Source, library: Candidate) -> None:
-        vars(self).update(vars(full), _made={}, _stray={}, _known_as={})
-        self._full, self._lender, self._borrowed = full, lender, library
+        super().__init__(full)
+        self._lender, self._borrowed = lender, library
         self.unmixed: set[str] = set()
         python = tuple(FACTS["paths"]["python"])
         tops = {
@@ -122,11 +136,11 @@ class MixedCommits(MxnetCommits):
         return replace(own, reads=[*own.reads, *self._lent.reads])
 
 
-class LeanCommits(MxnetCommits):
+class LeanCommits(Guess):
     """Builds without the operator files that the workload hasn't been seen to need."""
 
     def __init__(self, full: MxnetCommits, operators: Collection[str]) -> None:
-        vars(self).update(vars(full), _made={}, _stray={})
+        super().__init__(full)
         request = self.context.request
         self._workload = digest(request.workload, request.run, request.param, request.args)
         self._names = {*operators, *(self.context.cache.remembered(f"lean-{self._workload}") or ())}
