@@ -7,7 +7,7 @@ from pathlib import Path
 from bisector.builds.environments import Installer, NotInstallable, installed
 from bisector.builds.pythons import Python
 from bisector.candidates import copies
-from bisector.candidates.compiled import CommitBuilds, Made, Order
+from bisector.candidates.compiled import BuildOrder, CommitBuilds, Made
 from bisector.candidates.source import Broken, Candidate, Elsewhere, Install
 from bisector.core.cache import digest, remove
 from bisector.core.events import Configured, Event, Installed, Repinned, Unpatched
@@ -79,7 +79,7 @@ class Commits(CommitBuilds):
             installer.put(env, pins, installed(env).keys() - pins.keys())
         return Installed(candidate.rev, installed(env))
 
-    def _picked(self, candidate: Candidate) -> tuple[Order, list[Event]]:
+    def _picked(self, candidate: Candidate) -> tuple[BuildOrder, list[Event]]:
         """With the cherry-picks; and those that conflict."""
         rev, content, unpatched = candidate.rev, candidate.content, list[Event]()
         for pick in self._picks:
@@ -90,9 +90,9 @@ class Commits(CommitBuilds):
                 else:
                     unpatched.append(Unpatched(flag, candidate.rev))
         recipe = self.recipe(candidate.toolchain)
-        return Order(replace(candidate, content=content), rev, recipe), unpatched
+        return BuildOrder(replace(candidate, content=content), rev, recipe), unpatched
 
-    def _build_with_any_pin(self, order: Order) -> tuple[Made, list[Event]]:
+    def _build_with_any_pin(self, order: BuildOrder) -> tuple[Made, list[Event]]:
         """For a lost pin the one before it stands in; or, if that doesn't build, the one after."""
         candidate, rev = order.candidate, order.rev
         try:
@@ -105,7 +105,7 @@ class Commits(CommitBuilds):
             for pin in near.found:
                 other = derive.repin(self.repo, rev, lost.path, pin)
                 repinned = replace(candidate, content=self.candidate(other).content)
-                made, events = self._build_with_any_pin(Order(repinned, other, order.recipe))
+                made, events = self._build_with_any_pin(BuildOrder(repinned, other, order.recipe))
                 if not made.built.error or pin == near.found[-1]:
                     event = Repinned(candidate.rev, lost.path, lost.pin, pin, near.movers)
                     return made, [event, *events]

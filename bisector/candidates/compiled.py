@@ -54,7 +54,7 @@ class BuildRecord(Struct, rename={"left_out": "left out", "stand_ins": "stand-in
     worker: str = ""  # where it was built, if not here
 
 
-class Order(NamedTuple):
+class BuildOrder(NamedTuple):
     """A build to be made: `rev` is the candidate's commit with any cherry-picks and other pins."""
 
     candidate: Candidate
@@ -183,7 +183,7 @@ class CommitBuilds(CommitLine):
     def is_built(self, candidate: Candidate) -> bool:
         return self.context.cache.entry("builds", self.group(candidate)).record.exists()
 
-    def _build(self, order: Order) -> Made:
+    def _build(self, order: BuildOrder) -> Made:
         while True:
             try:
                 made = self._in_place(order) if order.recipe.in_place else self._apart(order)
@@ -197,7 +197,7 @@ class CommitBuilds(CommitLine):
             self.rules = replace(self.rules, nested_submodules=("*",))
             self.context.cache.discard(Entry(made.folder))
 
-    def _in_place(self, order: Order) -> Made:
+    def _in_place(self, order: BuildOrder) -> Made:
         def make(folder: Path) -> BuildRecord:
             written = self._write(order, folder / "tree")
             built = self._compile(order, folder / "tree", folder)
@@ -208,7 +208,7 @@ class CommitBuilds(CommitLine):
         folder, record = self._obtain("builds", self.group(order.candidate), make)
         return Made(folder / "tree", record, folder, record)
 
-    def _apart(self, order: Order) -> Made:
+    def _apart(self, order: BuildOrder) -> Made:
         candidate, rules = order.candidate, self.rules
         assert candidate.content
         files = self.group(candidate), candidate.content.whole, rules.omitted
@@ -218,7 +218,7 @@ class CommitBuilds(CommitLine):
         applied = [patch for number, patch in patches.items() if number not in written.unpatched]
         return Made(tree, written, *self._library(order, tree, self._key(candidate, applied)))
 
-    def _library(self, order: Order, tree: Path, key: str) -> tuple[Path, BuildRecord]:
+    def _library(self, order: BuildOrder, tree: Path, key: str) -> tuple[Path, BuildRecord]:
         """What a recipe that doesn't build in place makes of a tree."""
         return self._obtain("builds", key, lambda folder: self._compile(order, tree, folder))
 
@@ -234,14 +234,14 @@ class CommitBuilds(CommitLine):
         folder, stored = cache.obtain(kind, key, lambda folder: msgspec.to_builtins(make(folder)))
         return folder, msgspec.convert(stored, BuildRecord)
 
-    def _write(self, order: Order, tree: Path) -> BuildRecord:
+    def _write(self, order: BuildOrder, tree: Path) -> BuildRecord:
         name, patches = order.candidate.name, self._to_apply(order.candidate)
         self.context.progress.doing(f"Checking out {name}")
         (checkout := Checkout(self.repo, self.submodules, tree, self.rules)).write(order.rev)
         failed = [number for number, patch in patches.items() if not apply_patch(tree, patch)]
         return BuildRecord(name, failed, checkout.left_out, checkout.stand_ins)
 
-    def _compile(self, order: Order, tree: Path, folder: Path) -> BuildRecord:
+    def _compile(self, order: BuildOrder, tree: Path, folder: Path) -> BuildRecord:
         candidate, recipe = order.candidate, order.recipe
         if not recipe.compiles:
             return BuildRecord(candidate.name)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bisector.builds.recipe import Recipe
 from bisector.builds.toolchain import Toolchain
-from bisector.candidates.compiled import BuildRecord, Order
+from bisector.candidates.compiled import BuildOrder, BuildRecord
 from bisector.candidates.source import Broken, Candidate, Elsewhere, Install, Source
 from bisector.candidates.standins import StandIns
 from bisector.core.cache import digest
@@ -125,7 +125,7 @@ class MixedCommits(Guess):
     def prebuild(self, candidate: Candidate, elsewhere: Elsewhere) -> None:
         """There is nothing to build."""
 
-    def _library(self, order: Order, tree: Path, key: str) -> tuple[Path, BuildRecord]:
+    def _library(self, order: BuildOrder, tree: Path, key: str) -> tuple[Path, BuildRecord]:
         return Path(self._lent.env["MXBISECT_LIB"]), BuildRecord()
 
     def _linked(self, candidate: Candidate) -> list[Path]:
@@ -159,7 +159,7 @@ class LeanCommits(Guess):
         record = self._record(digest(key, kept))
         return record.seconds if record else None
 
-    def _library(self, order: Order, tree: Path, key: str) -> tuple[Path, BuildRecord]:
+    def _library(self, order: BuildOrder, tree: Path, key: str) -> tuple[Path, BuildRecord]:
         """Each commit keeps the set with which it first worked, so that it stays in the cache."""
         candidate, recipe = order.candidate, order.recipe
         assert isinstance(recipe, LibraryRecipe)
