@@ -30,7 +30,8 @@ class Secret(NamedTuple):
 
 _OWNERS = "api|access|secret|private|licen[cs]e|account|auth|app|client|deploy|master|signing"
 _NAMINGS = {
-    Naming.PLAIN: r"(cache|public|sort)_key$|_(file|path|dir|sock)$",
+    Naming.PLAIN: r"(cache|public|sort)_key$|_(file|path|dir|sock)$"
+    r"|(^|_)(n|num|max|min|opt|llvm|render|forward|backward|multi|pad|[be]os)_(pass|token)$",
     Naming.SURE: rf"(passw(or)?d|passphrase|secret|credentials?|({_OWNERS}|encryption|ssh)_?key"
     r"(_id)?)(_?\d)?$",
     Naming.LIKELY: r"(token|(_|db|pg|ssh)(pass|pwd|pw)|(^|_)(pwd|auth)|_pat|_cookie)(_?\d)?$",

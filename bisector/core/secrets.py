@@ -105,6 +105,11 @@ def hide(text: str) -> str:
     return _LOGIN.sub(rf"\1\2{HIDDEN}", "".join([*parts, text[done:]]))
 
 
+def hide_known(text: str) -> str:
+    """For output that is yet to be read: no name is made of one, and no figure is touched."""
+    return _replace(text, lambda _, found: found if found.isdecimal() else HIDDEN)
+
+
 def _without_start(text: str, whole: str, mask: str = HIDDEN) -> str:
     first, *rest = text.split(whole[:_PIECE])
     shared = (len(os.path.commonprefix([part, whole[_PIECE:]])) for part in rest)  # noqa: RUF071

@@ -63,8 +63,8 @@ def test_once_given_it_is_hidden_wherever_it_turns_up(given_as):
 @pytest.mark.parametrize(
     "given_as",
     [
-        *({"SORT_KEY": "column_2"}, {"PARTITION_KEY": "customer_id"}, {"NUM_PASS": "12"}),
-        *({"MAX_TOKEN": "100000"}, {"PAD_TOKEN": "<padding>"}, {"USE_AUTH": "false"}),
+        *({"SORT_KEY": "column_2"}, {"PARTITION_KEY": "customer_id"}, {"NUM_PASS": "12000"}),
+        *({"MAX_TOKEN": "100000"}, {"MASK_TOKEN": "<masked>"}, {"USE_AUTH": "false"}),
         *({"PWD": "/srv/a1b2c3"}, {"OLDPWD": "/srv/a1b2c3"}, {"PASSWORD_FILE": "pass-1.txt"}),
         *({"GOOGLE_APPLICATION_CREDENTIALS": "/etc/key-1.json"}, {"PASSWORD_ROUNDS": "12000000"}),
         *("BenchmarkGet/auth=basic-8", "test_parse[token=short]", "task-" + "a1" * 12),
