@@ -16,6 +16,7 @@ def test_a_commit_that_hangs_is_slow(cli, tmp_path):
     assert result.blamed == [[repo.revs[3]]] and "so slow that it times out" in result.text
 
 
+@pytest.mark.full
 def test_a_timeout_that_the_good_end_only_just_meets_blames_nobody(cli, tmp_path):
     repo = project(tmp_path / "p", 1)
     run = "[ $(git rev-parse HEAD) = $(git rev-parse v1.0) ] || sleep 9; sleep 4.5; sh bench.sh"
@@ -30,6 +31,7 @@ def test_timed_out_runs_are_made_again_with_a_longer_limit(cli, tmp_path):
     assert cli("resume", cli.out, "--timeout", "1m").status == 3
 
 
+@pytest.mark.full
 def test_a_crash_after_the_warm_up_line_is_no_measurement(cli, tmp_path):
     repo = project(tmp_path / "p", 8, {7: SLOW})
     run = "echo Speed: 20 samples/sec; [ $(cat work) != 4 ] || kill -ABRT $$; sh bench.sh"
@@ -56,8 +58,8 @@ def test_a_spell_in_which_nothing_runs_labels_nothing(cli, tmp_path):
         'echo >> "$MXBISECT_DATA/n"; [ $(($(wc -l < "$MXBISECT_DATA/n") % 3)) = 0 ] && exit 1; '
         "sh bench.sh",
         "sh bench.sh; kill -SEGV $$",
-        "sleep 600 & sh bench.sh",
-        r"printf '\377\376\033[31m\n'; sh bench.sh",
+        pytest.param("sleep 600 & sh bench.sh", marks=pytest.mark.full),
+        pytest.param(r"printf '\377\376\033[31m\n'; sh bench.sh", marks=pytest.mark.full),
     ],
     ids=["crashes now and then", "crashes on exit", "leaves a child", "invalid UTF-8"],
 )
@@ -68,7 +70,12 @@ def test_unruly_workloads_are_still_measured(cli, tmp_path, run):
 
 
 @pytest.mark.parametrize(
-    "failure", ["echo Speed: 0 img/s", "echo Speed: nan img/s", "sh bench.sh; false"]
+    "failure",
+    [
+        "echo Speed: 0 img/s",
+        pytest.param("echo Speed: nan img/s", marks=pytest.mark.full),
+        "sh bench.sh; false",
+    ],
 )
 def test_a_run_without_a_sound_figure_is_a_skip_and_never_bad(cli, tmp_path, failure):
     repo = project(tmp_path / "p", 4, {3: SLOW})
@@ -76,6 +83,7 @@ def test_a_run_without_a_sound_figure_is_a_skip_and_never_bad(cli, tmp_path, fai
     assert cli(*searching(repo, run=run)).blamed == [repo.revs[2:4]]
 
 
+@pytest.mark.full
 def test_a_gigabyte_of_output_is_capped(cli, tmp_path, runner):
     repo = project(tmp_path / "p", 1)
     run = '! mkdir "$MXBISECT_DATA/once" || yes "some chatter" | head -c 1G; echo; sh bench.sh'

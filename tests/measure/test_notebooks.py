@@ -28,7 +28,13 @@ SCRIPTS = {
 }
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        n if n.endswith("IPYNB") or n == "line.py" else pytest.param(n, marks=pytest.mark.full)
+        for n in SCRIPTS
+    ],
+)
 def test_each_leads_to_the_commit(cli, tmp_path, name):
     changes = {1: {"lib.py": LIBRARY.format(0.004)}, 3: {"lib.py": LIBRARY.format(0.04)}}
     repo = project(tmp_path / "p", 3, changes)

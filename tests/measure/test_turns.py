@@ -105,7 +105,9 @@ def test_a_built_in_workload_takes_turns_in_a_comparison(mx, runner):
     [
         ("sleep 0.$(printf %02d $(cat cost)); sleep 0.03", "sleeps or waits"),
         pytest.param(f"{PYTHON} '{HOLDS_A_PORT}'", "beside another", marks=pytest.mark.full),
-        (f"{PYTHON} '{WATCHES_THE_CLOCK}'", "another time in turns"),
+        pytest.param(
+            f"{PYTHON} '{WATCHES_THE_CLOCK}'", "another time in turns", marks=pytest.mark.full
+        ),
     ],
     ids=["sleeps", "fights", "watches the clock"],
 )

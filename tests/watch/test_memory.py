@@ -51,6 +51,7 @@ def test_children_count_and_shared_pages_count_once(cli, repo):
     assert result.report["measurements"][0]["value"] == pytest.approx(100 + 3 * 40 + 10, abs=15)
 
 
+@pytest.mark.full
 def test_a_child_that_is_being_spawned_does_not_double_its_parent(cli, repo):
     spawns = "import os; held = b'x' * (100 << 20); [os.system('true') for _ in range(300)]"
     flags = ["--repo", repo.path, "--runner", "local", "--rounds", "3", "--metric", "peak_memory"]
@@ -58,6 +59,7 @@ def test_a_child_that_is_being_spawned_does_not_double_its_parent(cli, repo):
     assert max(run["value"] for run in cli.events("run")) == pytest.approx(110, abs=15)
 
 
+@pytest.mark.full
 def test_level_time_and_grown_memory_is_pointed_out(cli, repo):
     flags = ["--metric", "throughput"]
     result = cli(*searching(repo, *flags, run=f"{HOLD}; sh bench.sh"))
