@@ -49,6 +49,7 @@ def request_in(out: Path, flags: dict[str, Any]) -> Request:
     if not Path(request.cwd).is_dir():
         raise UserError(f"The search was started in {request.cwd}, which no longer exists.")
     flags = {"json": False, "retry": False, **flags, "command": request.command, "out": str(out)}
+    flags["began_on_cpu"] = not start.identity.get("device")
     return with_secrets(replace(request, **flags, pinned=start.identity["revisions"]))
 
 

@@ -33,6 +33,7 @@ class Request:
     cwd: str = "."
     revs: list[str] = field(default_factory=list)  # of `compare`
     pinned: list[str] = field(default_factory=list)  # what the names meant when it was begun
+    began_on_cpu: bool = False  # so it stays there, whatever a GPU can do by now
     args: list[str] = field(default_factory=list)  # what follows `--`
 
     good: str = option(HISTORY, "REV", "a tag, branch, commit, release or date that is fast; "
