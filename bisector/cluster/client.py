@@ -15,7 +15,8 @@ from typing import Any
 from distributed import Client
 
 from bisector.builds.recipe import Recipe
-from bisector.candidates.source import Candidate, Source
+from bisector.candidates.commits import Commits
+from bisector.candidates.source import Candidate
 from bisector.cluster import archive, worker
 from bisector.core import variables
 from bisector.core.cache import remove
@@ -82,7 +83,7 @@ class Cluster:
     def has_tried(self, candidate: Candidate) -> bool:
         return candidate in self._tried
 
-    def build(self, source: Source, wanted: Sequence[Candidate]) -> list[Candidate]:
+    def build(self, source: Commits, wanted: Sequence[Candidate]) -> list[Candidate]:
         """Start the first of these on the idle workers, and give those that then come back."""
         recipe = source.recipe(wanted[0].toolchain)
         assert recipe
@@ -119,7 +120,7 @@ class Cluster:
         with suppress(Exception):
             self._client.close(timeout=2)
 
-    def _make(self, source: Source, build: _Build) -> None:
+    def _make(self, source: Commits, build: _Build) -> None:
         """On any failure the candidate stays unbuilt, and is built here when it is needed."""
 
         def elsewhere(recipe: Recipe, tree: Path, folder: Path) -> dict[str, Any]:
@@ -156,7 +157,7 @@ class Cluster:
         raise Cancelled
 
     def _on(
-        self, address: str, source: Source, build: _Build, recipe: Recipe, tree: Path, folder: Path
+        self, address: str, source: Commits, build: _Build, recipe: Recipe, tree: Path, folder: Path
     ) -> dict[str, Any]:
         name = uuid.uuid4().hex
         with tempfile.TemporaryDirectory(dir=folder) as scratch:

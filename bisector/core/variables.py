@@ -39,7 +39,7 @@ _SET_ANEW = ("_", "PWD", "OLDPWD", "SHLVL", "MXBISECT_*", "GIT_PYTHON_REFRESH")
 _ACCESS = """
     SSH_AUTH_SOCK SSH_AGENT_PID SSH_ASKPASS GIT_ASKPASS VSCODE_GIT_* GPG_AGENT_INFO KRB5CCNAME
     XAUTHORITY DBUS_SESSION_BUS_ADDRESS WSL_INTEROP ACTIONS_*_URL HTTP_PROXY HTTPS_PROXY FTP_PROXY
-    ALL_PROXY NO_PROXY http_proxy https_proxy ftp_proxy all_proxy no_proxy
+    ALL_PROXY NO_PROXY http_proxy https_proxy ftp_proxy all_proxy no_proxy DASK_*__COMM__TLS__*
 """.split()  # noqa: SIM905
 _LAUNCHERS = {"srun", "mpirun", "mpiexec"}  # which find their Slurm job by its variables
 
