@@ -40,10 +40,11 @@ class Engine:
         rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
         return rootless or "Docker Desktop" in info.get("OperatingSystem", "")
 
-    def gpu_request(self, uuid: str) -> DeviceRequest:
+    def gpu_request(self, uuids: str) -> DeviceRequest:
+        each = uuids.split(",")
         if self.podman:
-            return DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={uuid}"])
-        return DeviceRequest(device_ids=[uuid], capabilities=[["gpu"]])
+            return DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={one}" for one in each])
+        return DeviceRequest(device_ids=each, capabilities=[["gpu"]])
 
     def check_sees(self, folder: Path) -> None:
         """Builds and runs work on mounted folders, which an engine elsewhere doesn't have."""
