@@ -4,6 +4,9 @@ BIN := .venv/bin
 BENCH := PYTHONPATH=tests $(BIN)/python
 TARGET_PYTHON ?= $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 GPU_TOOLS := hatchling editables jsonschema pytest
+CUPTI := $(foreach part,cupti runtime crt,'nvidia-cuda-$(part)==13.*') \
+	$(foreach part,cupti runtime nvcc,nvidia-cuda-$(part)-cu12)
+OFFLINE := $(if $(wildcard wheelhouse),PIP_NO_INDEX=1 PIP_FIND_LINKS='$(CURDIR)/wheelhouse')
 
 .PHONY: demo test test-full test-gpu wheelhouse lint schema bench
 
@@ -19,16 +22,19 @@ test-full: .venv/dev
 
 # With no network, first run `make wheelhouse` on a machine that has one, and bring that folder.
 test-gpu: .venv/gpu
-	$(BIN)/pytest -m gpu --durations 5 tests/gpu
+	$(OFFLINE) $(BIN)/pytest -m gpu --durations 5 tests/gpu
 
-# TARGET_PYTHON is that machine's version. MIRROR=no leaves out 2 GB, and the one test that needs it.
+# TARGET_PYTHON is that machine's version. MIRROR=no leaves out 2 GB of toolchains.
 wheelhouse: $(BIN)/mxbisect
 	rm -f $@/*.whl
 	echo $(GPU_TOOLS) | tr ' ' '\n' | $(BIN)/uv pip compile --quiet --no-header --no-annotate \
 		--python-version $(TARGET_PYTHON) pyproject.toml - > .venv/wheelhouse.txt
 	$(BIN)/pip download --quiet --no-deps --only-binary :all: --python-version $(TARGET_PYTHON) \
 		--dest $@ --requirement .venv/wheelhouse.txt
-	$(if $(filter no,$(MIRROR)),,$(BIN)/python tools/mirror.py $@/conda-forge)
+ifneq ($(MIRROR),no)
+	$(BIN)/pip download --quiet --no-deps --dest $@ $(CUPTI)
+	$(BIN)/python tools/mirror.py $@/conda-forge
+endif
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -56,6 +62,5 @@ $(BIN)/mxbisect: pyproject.toml
 
 .venv/gpu: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(if $(wildcard wheelhouse),--no-index --find-links wheelhouse) \
-		--editable . $(GPU_TOOLS)
+	$(OFFLINE) $(BIN)/pip install --quiet --editable . $(GPU_TOOLS)
 	touch $@

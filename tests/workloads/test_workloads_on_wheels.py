@@ -91,6 +91,7 @@ def test_irv2_matches_the_check_figures(version):
     assert deep[0] == 51 + 9 * 7 + 18 * 5 + 8 * 5
 
 
+@full
 def test_irv2_trains_on_generated_images(tmp_path):
     output = measure("1.9.1", "irv2", "--data=real", "--scratch", tmp_path, batch_size=1)
     assert "Using 64 of 64 images" in output
@@ -107,7 +108,8 @@ def test_irv2_trains_with_every_iterator(version, data, params):
     measure(version, "irv2", "--data", data, **params)
 
 
-@pytest.mark.parametrize("version", ["1.2.1", pytest.param("1.9.1", marks=full)])
+@full
+@pytest.mark.parametrize("version", ["1.2.1", "1.9.1"])
 @pytest.mark.parametrize(
     ("name", "params"),
     [

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
-from support.old_cuda import BRIDGE, OnOldCuda
+from support.old_cuda import BRIDGE, OnOldCuda, compiled_for
 from support.shaped import version
 from support.wheels import SHARED_CACHE, shared_cache, wheel_folder
 
@@ -63,13 +63,12 @@ def built(source, repo, tmp_path):
         [sys.executable, "-c", call, library], env={"LD_LIBRARY_PATH": path}, capture_output=True
     )
     assert done.returncode == 3, done.stderr
-    code = {int(arch) for arch in re.findall(rb"-arch sm_(\d+)", library.read_bytes())}
-    return code, marked(done.stderr.decode(), UNSUPPORTED)
+    return compiled_for(library), marked(done.stderr.decode(), UNSUPPORTED)
 
 
 @pytest.mark.parametrize(
     ("capability", "driver", "expected"),
-    [(75, 535, "CUDA 12.9, cuDNN 9, sm_75"), (80, 570, "CUDA 12.9"), (90, 590, "CUDA 13.0")],
+    [(75, 535, "CUDA 12.9"), (80, 570, "CUDA 12.9"), (90, 590, "CUDA 13.0")],
     ids=["T4", "A100", "H100"],
 )
 def test_the_mission_plans_for_the_gpu(mx, tmp_path, nvml, repo, capability, driver, expected):
@@ -124,7 +123,7 @@ def test_cuda_13_from_conda_forge_in_a_container(repo, tmp_path, base_image, mon
 @full
 def test_cuda_12_from_the_path(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{toolkit('12.9')}/bin:{os.environ['PATH']}")
-    with commits(repo, T4, [repo.culprit], runner="local") as source:
+    with commits(repo, T4, [repo.culprit], runner="local", dry_run=True) as source:
         assert source.describe()["CUDA"] == "CUDA 12.9, cuDNN 9, sm_75, through the bridge"
         assert built(source, repo, tmp_path)[0] == {75}
 

@@ -68,6 +68,7 @@ def test_a_renamed_option_means_the_same_on_both_sides(mx, repo):
     assert mx(*repo.searching("--build-option", "USE_MKLDNN=1", *QUIET, good="a")).status == 3
 
 
+@pytest.mark.full
 def test_no_commit_is_blamed_for_a_rename_that_is_unknown(mx, repo):
     repo.commit({**switched_by("QUICK"), **engine("(FAST ? 1 : 5)")}, tag="a")
     repo.commit(switched_by("SWIFT"))
@@ -92,6 +93,7 @@ def test_a_culprit_among_commits_with_a_lost_pin(mx, repo):
     )
 
 
+@pytest.mark.full
 def test_the_later_pin_stands_in_where_the_earlier_does_not_build(mx, repo):
     newer = repo.mshadow.commit({"mshadow/more.h": ""})
     needs = repo.commit({"src/more.cc": "#include <mshadow/more.h>"}, pins={"mshadow": LOST})
@@ -100,6 +102,7 @@ def test_the_later_pin_stands_in_where_the_earlier_does_not_build(mx, repo):
     assert all_ran(result) and f"the nearest, {newer[:10]}" in result.text
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("in_the_submodule", [True, False])
 def test_a_step_where_a_lost_pin_ends_is_tried_with_one_pin(mx, repo, in_the_submodule):
     first = repo.commit(pins={"mshadow": LOST})
@@ -173,6 +176,7 @@ def test_commits_that_import_scipy_get_it(mx, repo):
     assert all_ran(mx(*repo.comparing("v0.8.0", "main")))
 
 
+@pytest.mark.full
 def test_a_long_build_shows_its_files_and_the_time_left(mx, repo):
     files = {f"src/part{number}.cc": f"int part{number};" for number in range(5)}
     repo.commit({**files, "era.mk": "override CXX := sleep 1; $(CXX)"})

@@ -3,13 +3,13 @@
 import http.server
 import json
 import os
-import re
 import threading
 from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
 from packaging.version import Version
+from support.old_cuda import compiled_for
 from support.repos import Repo
 from support.shaped import Shaped
 from support.wheels import SHARED_CACHE, shared_cache
@@ -226,11 +226,9 @@ def test_a_kernel_is_compiled_for_the_gpu_at_hand_only(tmp_path, cuda_image, mon
         install = source.ready(source.candidate(first))
         assert isinstance(install, Install), install.log
     assert source.describe()["CUDA"] == "CUDA 12.0, cuDNN 8, sm_75"
-    library = Path(install.env["MXNET_LIBRARY_PATH"]).read_bytes()
+    library = Path(install.env["MXNET_LIBRARY_PATH"])
     assert ".mxbisect/nvcc -c" in Path(install.env["MXBISECT_LIB"], "build.log").read_text()
-    # Device code is an ELF file inside the library, for machine 190. Its flags name the GPU.
-    headers = [library[found.start() :][:64] for found in re.finditer(b"\x7fELF", library)]
-    assert b"twice" in library and [elf[48] for elf in headers if elf[18] == 190] == [75]
+    assert b"twice" in library.read_bytes() and compiled_for(library) == {75}
 
 
 @pytest.mark.full

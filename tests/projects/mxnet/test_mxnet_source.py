@@ -82,6 +82,7 @@ def test_a_lost_pin_with_no_other_to_stand_in_is_a_skip_that_says_so(mx, tmp_pat
     assert f"nnvm, {'2' * 40}, is lost" in skip["error"]
 
 
+@pytest.mark.full
 def test_a_change_of_toolchain_is_not_blamed_on_a_commit(mx, tmp_path):
     repo = shaped.eras(tmp_path, slow_in=None)
     slow_under_new = (
@@ -93,6 +94,7 @@ def test_a_change_of_toolchain_is_not_blamed_on_a_commit(mx, tmp_path):
     assert "where the toolchain changes" in result.text
 
 
+@pytest.mark.full
 def test_a_range_lists_first_what_the_profile_points_at(mx, tmp_path):
     repo = Shaped(tmp_path)
     breaks = repo.commit({"src/broken.cc": "not C++"})

@@ -1,5 +1,6 @@
 """A history from v0.8.0 to v0.9.5 whose code is written for CUDA 8, and on which `irv2` runs."""
 
+import re
 from pathlib import Path
 
 from packaging.version import Version
@@ -15,6 +16,13 @@ OBJ += build/src/operator/convolution_gpu.o
 CFLAGS += -DMXNET_USE_CUDA=1 -I$(USE_CUDA_PATH)/include -Icub
 LDFLAGS += -L$(USE_CUDA_PATH)/lib64 -lcudart -lcublas -lcurand -lcudnn -lcuda -lcufft
 endif"""
+
+
+def compiled_for(library):
+    """Device code is an ELF file for machine 190. Its flags name the GPU, by its ABI's version."""
+    data = library.read_bytes()
+    headers = [data[found.start() :][:64] for found in re.finditer(b"\x7fELF", data)]
+    return {elf[49 if elf[8] >= 8 else 48] for elf in headers if elf[18] == 190}
 
 
 class OnOldCuda(Shaped):
