@@ -11,8 +11,9 @@ from bisector.core.errors import UserError
 from bisector.core.events import Concluded, StageOpened, Withdrawn
 from bisector.measure.measurer import Arm, Variant
 from bisector.narrow import choosing, same_work
+from bisector.narrow.dependence import DependenceChecks
 from bisector.narrow.figure_checks import process_slowed
-from bisector.narrow.findings import size
+from bisector.narrow.findings import Findings, size
 from bisector.narrow.rounds import Rounds
 from bisector.narrow.task import Task
 from bisector.narrow.work_difference import difference
@@ -93,8 +94,28 @@ def run(plan: Plan, task: Task) -> None:
     verdict.portable = portable(plan)
     verdict.versus = {at: change for at, change in versus.items() if change}
     doubts = (_doubt(task, rounds, *pair) for pair in _rivals(rounds, sweep).items())
-    verdict.doubt = " ".join(list(filter(None, doubts))[:_MOST_DOUBTS]) or None
+    verdict.doubt = " ".join(list(filter(None, doubts))[:_MOST_DOUBTS]) or _all_alike(
+        task, rounds, verdict
+    )
     journal.add(verdict)
+
+
+def _all_alike(task: Task, rounds: Rounds, verdict: Concluded) -> str | None:
+    """Where no row differs from another, the runs may not have used the versions at all."""
+    line, variant = [arm.candidate for arm in rounds.arms], rounds.arms[0].variant
+    are_versions = all(
+        arm.variant == variant and arm.candidate.kind != "command" for arm in rounds.arms
+    )
+    differ = any(
+        math.prod(change.interval) > 0 and abs(change.change) >= task.request.min_change
+        for change in verdict.versus.values()
+    )
+    if differ or not (
+        are_versions and line[1:] and rounds.works(0) and rounds.works(len(line) - 1)
+    ):
+        return None
+    found = Findings("measured", stage=rounds.stage, line=line)
+    return DependenceChecks(task, rounds.source, variant, found).doubt()
 
 
 def _doubt(task: Task, rounds: Rounds, position: int, rival: int) -> str | None:

@@ -3,6 +3,7 @@
 import re
 import statistics
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from bisector.core.progress import Progress
 from bisector.core.request import Request
 from bisector.history.git import Git
 from bisector.history.repository import checkout_root
+from bisector.narrow.dependence import DependenceChecks
+from bisector.narrow.findings import Findings
 from bisector.narrow.task import Task
 from bisector.projects.built_in import WALL
 from bisector.report.figures import number
@@ -24,6 +27,13 @@ from bisector.strategy import against_line
 
 GOOD, BAD, SKIP = 0, 1, 125
 _MOST_RUNS = 15
+
+
+class _OwnFiles(DependenceChecks):
+    """The one of those checks that needs no second candidate."""
+
+    def checks(self) -> list[Callable[[], str | None]]:
+        return [self._independent]
 
 
 def bisect_log(folder: Path) -> str | None:
@@ -78,6 +88,9 @@ def _judge(plan: Plan, task: Task) -> int:
             continue
         values.append(run.value)
         above = against_line(values, line, task.request.confidence)
+    found = Findings("measured", stage="step", line=[candidate])
+    if why := _OwnFiles(task, plan.source, variant, found).doubt():
+        raise UserError(why)
     typical = number(statistics.median(values))
     figures = f"{typical} against {number(line, 6)}, over {len(values)} runs"
     if above is None:

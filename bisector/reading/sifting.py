@@ -75,7 +75,7 @@ class _Sieve:
     def sift(self, block: bytes) -> bytes:
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        body = block.removesuffix(b"\n")
+        body = _without_its_middle(block).removesuffix(b"\n")
         if len(set(body[:_PEEK].translate(None, self._varying).split(b"\n"))) > _PEEK // 200:
             self._varying = string.hexdigits.encode()  # each line may have an id of its own
         lines, shapes = body.split(b"\n"), body.translate(None, self._varying).split(b"\n")
@@ -122,6 +122,16 @@ class _Sieve:
             line, read_to = line + text.count("\n", read_to, found.start()), found.start()
             keep[line : line + found[0].count("\n") + 1] = True
         return keep
+
+
+def _without_its_middle(block: bytes) -> bytes:
+    """If it has no number and no fault; then only what it says of its neighbours can matter."""
+    if len(block) < 2 * SHORT or any(digit in block for digit in string.digits.encode()):
+        return block
+    plain = block.lower()
+    if any(word in plain for word in _FAULT.pattern.split(b"|")):
+        return block
+    return block[: block.find(b"\n", SHORT) + 1] + block[block.rfind(b"\n", 0, -SHORT) + 1 :]
 
 
 def _sort(line: bytes) -> _Sort:

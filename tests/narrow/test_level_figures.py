@@ -140,3 +140,11 @@ def test_a_clock_that_stops_before_the_queue_is_empty(mx, wait):
         assert result.status == 0
     else:
         assert result.refused("Add `mx.nd.waitall()`", "line 9 of dot.py")
+
+
+@pytest.mark.full
+def test_a_comparison_and_a_step_whose_runs_never_use_the_commit(cli, tmp_path):
+    repo = project(tmp_path / "p", 1)
+    flags = ["--repo", repo.path, "--runner", "local", "--run", "echo 50.00 ops/s"]
+    assert "don't depend on" in cli("compare", "v1.0", "main", *flags).report["doubt"]
+    assert cli("step", "--threshold", "40", *flags).refused("don't depend on")
