@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Mapping
 
+from bisector.core import secrets
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.events import FirstReading
 from bisector.core.output import BAD_INPUT, STATUS, UNSUPPORTED, first_error, machine_fault, marked
@@ -70,4 +71,4 @@ def _output(done: Finished, request: Request) -> str:
     """All that may hold a figure, however long the output was."""
     whole = None if request.metrics == [WALL.name] else done.whole
     blocks = whole.blocks() if whole else [done.output.encode("utf-8", "replace")]
-    return sifting.sifted(blocks, request.extract).partition(f"\n{STATUS} ")[0]
+    return secrets.hide_known(sifting.sifted(blocks, request.extract).partition(f"\n{STATUS} ")[0])

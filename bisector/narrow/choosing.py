@@ -28,6 +28,7 @@ STAGE = "benchmarks"
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 40
 _MOST_ROUNDS_FOR_A_UNIT = _MOST_ROUNDS_FOR_A_MINOR = 12
 _LISTED = 10
+_START_UP = ("import", "init", "first_batch")  # on a result line: the report points these out
 PLAINLY = 0.1  # on a log scale
 
 
@@ -147,10 +148,9 @@ def minor_figures(task: Task, old: Sequence[Run], new: Sequence[Run]) -> list[Me
     journal = task.journal
     if task.request.metric or task.request.workload in WORKLOADS:
         return []
-    main = {*_choices(journal), journal.metric.name, WALL.name, *MEMORY}
+    main = {*_choices(journal), journal.metric.name, WALL.name, *MEMORY, *_START_UP}
     minor = [one for one in journal.metrics if one.name not in main and one.unit != SIZE.name]
-    # New benchmarks add to any total; and of a step, the rest is how it was set up.
-    if Sides(old, new).new_benchmarks or journal.metric.unit == "steps/s":
+    if Sides(old, new).new_benchmarks:  # which add to any total
         return [one for one in minor if is_percentile(one.name)]
     return [one for one in minor if one.unit or unit_of_label(one.name) or is_percentile(one.name)]
 

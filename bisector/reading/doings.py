@@ -1,7 +1,7 @@
 """What a run's output shows of its work: faults, counts and checksums. No I/O."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
 from bisector.core.work import FaultKind, Work
@@ -34,7 +34,7 @@ _MAY_FAIL = re.compile(
 
 # Lines that tell of the build, the machine or the cost, and not of the job.
 _BESIDE_THE_POINT = re.compile(
-    r"\werror\b|warn|deprecat|version|commit|revision|\b(?:git|rev|head|pid|port|line|build|built|compil\w*"
+    r"mxbisect_|\werror\b|warn|deprecat|version|commit|revision|\b(?:git|rev|head|pid|port|line|build|built|compil\w*"
     r"|seed|python|date|cach\w*|\w*mem|memory|\w*rss|heap|peak|load average)\b",
     re.I,
 )
@@ -58,15 +58,18 @@ _VALUE = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?|-?(0x)?[\da-f]{4,}|-\d+|nan|true|fa
 _FIGURE = re.compile(rf"\[?(?:{units.RATE_UNIT}|{units.TIME_UNIT})", re.I)
 
 
-def work_in(text: str, figures: Collection[float] | None, is_a_tools: bool) -> Work:
-    """`figures` are given where they have no unit, and so look like counts.
+def work_in(text: str, figures: Mapping[str, float], has_unit: bool, is_a_tools: bool) -> Work:
+    """None of the `figures` is a count, though one looks like it unless it `has_unit`.
 
     A benchmark tool goes round as often as it sees fit, which is no part of the work.
     """
-    work = Work(_faults(text))
+    work, values = Work(_faults(text)), set(figures.values())
+    names = {"value", *(name.rpartition(".")[2] for name in figures)}  # as keys of JSON
     for line in dict.fromkeys(_ends(text, _MOST_LINES)):
-        for is_checksum, label, value in () if _BESIDE_THE_POINT.search(line) else _numbers(line):
-            is_figure = figures is not None and (label == "#" or _is_among(value, figures))
+        for is_checksum, label, value in (
+            () if _BESIDE_THE_POINT.search(line) else _numbers(line, names)
+        ):
+            is_figure = not has_unit and (label == "#" or _is_among(value, values))
             if is_figure or (is_a_tools and _REPETITIONS.search(label)):
                 continue
             found = work.checksums if is_checksum else work.counts
@@ -108,7 +111,13 @@ def _is_word(token: str) -> bool:
     return token.strip(".,:'\"").replace("_", "").replace("-", "").isalpha()
 
 
-def _numbers(line: str) -> Iterator[tuple[bool, str, str]]:
+def _is_named_a_figure(before: list[str]) -> bool:
+    """By the words since the last number and its unit: `time cost`, `speed is`."""
+    label = re.split(r"(?:^| )[\d.,]+(?: \S+)?(?= |$)", " ".join(before[-5:]))[-1]
+    return bool(units.unit_of_label(re.sub(r" (is|was|of)$", "", label)[-100:]))
+
+
+def _numbers(line: str, names: Collection[str]) -> Iterator[tuple[bool, str, str]]:
     """Whether each is a checksum, its words, and its value."""
     found = list(islice(_TOKEN.finditer(line), _MOST_TOKENS))
     tokens = [token[0].rstrip(".,") for token in found]
@@ -121,7 +130,7 @@ def _numbers(line: str) -> Iterator[tuple[bool, str, str]]:
         previous, following = tokens[at - 1] if at else "", "".join(tokens[at + 1 : at + 2])
         before = [word for word in tokens[:at] if _is_word(word)][-6:]
         after = [following] if _is_word(following) and token == found[at][0] else []
-        if units.unit_of_label(" ".join(tokens[max(0, at - 3) : at])[-100:]) and not after:
+        if _is_named_a_figure(tokens[:at]) or (previous in names and not after):
             continue
         if token == found[at][0] and following[:1].isdigit():  # a row of some table
             continue

@@ -152,11 +152,11 @@ def _work(text: str, reading: Reading, extract: str | None) -> Work:
     """A tool's JSON is all about its own measuring."""
     text = without_json(text) if reading.is_a_tools else text
     judged = next(iter(reading.metrics.values()))
-    figures = None if judged.unit and judged != WALL else set(reading.figures.values())
+    has_unit = bool(judged.unit) and judged != WALL
     text = re.sub(extract, " ", text, flags=re.M) if extract else text
     if reading.rows:
         text = "\n".join(reading.rows.get(line, line) for line in text.split("\n"))
-    work = doings.work_in(text, figures, reading.is_a_tools)
+    work = doings.work_in(text, reading.figures, has_unit, reading.is_a_tools)
     work.repeats = reading.repeats
     return work
 

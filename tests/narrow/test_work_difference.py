@@ -8,6 +8,7 @@ from bisector.narrow.work_difference import Sides, difference
 from bisector.reading.figures import read
 
 TOOK = "\ntook 1.500 s\n"
+RESULT = 'MXBISECT_RESULT {{"figures": {{"throughput": 5, "init": INIT}}}}'
 RAISED = 'Traceback (most recent call last):\n  File "a.py", line 9\nKeyError: 3'
 
 
@@ -40,6 +41,11 @@ def said(before, after, speed=1.0):
         ("did 9/9 files", "did 4/9 files", 'A prints "did 9 files" and B "did 4 files"'),
         ("errors: 0", "errors: 12", 'A prints "errors 0" and B "errors 12"'),
         ('{{"rows": 8}}', '{{"rows": 4}}', 'A prints "rows 8" and B "rows 4"'),
+        (
+            "load 2 s 80 rows",
+            "load 2 s 40 rows",
+            'A prints "load s 80 rows" and B "load s 40 rows"',
+        ),
         ("8000", "4000", 'A prints "8000" and B "4000"'),
         ("sha256: 9f3b7c1d", "sha256: 00aa11bb", 'A prints "9f3b7c1d" and B "00aa11bb"'),
         ("result = 0.5121", "result = 0.25", 'A prints "result 0.5121" and B "result 0.25"'),
@@ -70,6 +76,11 @@ def test_different_work(before, after, words):
         ("using 4 threads", "using 1 threads"),
         ("setup: 200 ms", "setup: 300 ms"),
         ("", "wrote 20 files"),
+        ("the speed is 200", "the speed is 100"),
+        ("time cost 20 in all", "time cost 30 in all"),
+        ('{{"latency": {{"p99": 20}}}}', '{{"latency": {{"p99": 30}}}}'),
+        ('{{"value": 20, "unit": "ms"}}', '{{"value": 30, "unit": "ms"}}'),
+        (RESULT.replace("INIT", "100"), RESULT.replace("INIT", "200")),
     ],
 )
 def test_the_same_work(before, after):
