@@ -33,6 +33,7 @@ def test_a_full_disk_during_a_build(cli, tmp_path, small_disk):
     assert cli("resume", cli.out).blamed == [[repo.revs[2]]]
 
 
+@pytest.mark.full
 def test_a_full_disk_under_the_journal(cli, tmp_path, small_disk):
     repo, once = project(tmp_path / "p", 4, {2: SLOW}), tmp_path / "once"
     cli.out = small_disk / "out"
@@ -66,6 +67,7 @@ def test_a_failed_download_in_a_build_stops_the_search(cli, tmp_path, failing_se
     assert nothing_is_labelled(cli)
 
 
+@pytest.mark.full
 def test_a_build_that_is_terminated_is_tried_again(cli, tmp_path):
     repo = project(tmp_path / "p", 4, {2: SLOW})
     build = f"if [ $(cat work) = 2 ] && mkdir {tmp_path}/once; then kill $$; fi"

@@ -71,6 +71,7 @@ def test_a_shallow_clone_says_how_to_deepen_it(cli, repo, tmp_path):
     assert cli(*searching(repo, "--repo", tmp_path / "shallow")).refused("git fetch --unshallow")
 
 
+@pytest.mark.full
 def test_an_end_that_failed_is_built_again_once_the_machine_is_mended(cli, repo, tmp_path):
     flags = searching(repo, "--build", f"test -e {tmp_path}/library")
     assert cli(*flags).refused("did not build")
@@ -135,7 +136,7 @@ def test_the_default_folder_is_named_for_the_search_and_ignored_by_git(cli, repo
     assert (out / "report.html").exists() and repo.git("status", "--porcelain") == ""
 
 
-@pytest.mark.parametrize("no_color", ["", "1"])
+@pytest.mark.parametrize("no_color", ["", pytest.param("1", marks=pytest.mark.full)])
 def test_a_terminal_gets_a_live_panel_and_no_color_is_honoured(cli, repo, no_color):
     leader, follower = pty.openpty()
     env = os.environ | cli.env | {"TERM": "xterm", "NO_COLOR": no_color}
@@ -194,6 +195,7 @@ def test_compare_crosses_revisions_with_a_variable_and_an_outside_command(cli, r
     assert all(sorted(order[at : at + 5]) == [0, 1, 2, 3, 4] for at in range(0, len(order), 5))
 
 
+@pytest.mark.full
 def test_sweep_marks_changes_either_way(cli, tmp_path):
     repo = project(tmp_path / "p", 8, {3: SLOW, 7: {"speed": 120}})
     for number in (2, 4, 6, 8):
@@ -215,6 +217,7 @@ def test_cache_shows_prunes_and_keeps_to_its_limit(cli, repo):
     assert cli(*searching(repo, "--cache-limit", "1")).blamed == [[repo.revs[5]]]
 
 
+@pytest.mark.full
 def test_doctor_checks_each_part_and_says_how_to_mend_it(cli, tmp_path):
     cli.env["DOCKER_HOST"] = f"unix://{tmp_path}/nothing"
     result = cli("doctor", "--json")

@@ -58,6 +58,7 @@ def test_without_the_scheduler_it_goes_on_here_and_resumes_as_ever(cli, tmp_path
         assert cli("resume", cli.out).blamed == [[repo.revs[11]]]
 
 
+@pytest.mark.full
 def test_a_build_that_no_longer_matters_is_cancelled(cli, tmp_path):
     repo, log = project(tmp_path / "p", 30, {30: SLOW}), tmp_path / "slow"
     # One worker's first build of an early commit would take ten minutes.
@@ -121,6 +122,17 @@ def test_a_worker_compiles_mxnet_with_a_toolchain_of_its_own(mx, tmp_path, runne
         result = mx(*repo.searching("--scheduler", cluster.address, "--evidence", "none", *runner))
     assert result.blamed == [[culprit]] and "Building " + culprit[:10] not in result.stderr
     assert list(tmp_path.glob("cache-a/envs/*/bin/*-g++"))
+
+
+@pytest.mark.full
+def test_a_worker_builds_with_the_searchs_variables_and_not_its_secrets(cli, tmp_path):
+    repo, log = project(tmp_path / "p", 8, {5: SLOW}), tmp_path / "seen"
+    build = f'echo "$WORKER $LEVEL $DB_PASS" >> {log}; echo 1 > product'
+    with Cluster(tmp_path, env={"LEVEL": "theirs"}) as cluster:
+        cluster.add("a")
+        cli.env |= {"LEVEL": "ours", "DB_PASS": "made-up-55aa01"}
+        assert cli(*on(cluster, repo, build)).blamed == [[repo.revs[5]]]
+    assert {line for line in log.read_text().splitlines() if line[0] == "a"} == {"a ours "}
 
 
 def test_a_damaged_build_is_refused(tmp_path):

@@ -10,12 +10,16 @@ from bisector.core.inputs import words
 QUIET = ["--evidence", "none"]
 
 
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.full)
+
+
 @pytest.fixture
 def repo(tmp_path):
     return project(tmp_path / "p", 8, {5: {"speed": 70}})
 
 
-@pytest.mark.parametrize("through", ["build.sh", "part.sh"])
+@pytest.mark.parametrize("through", [slow("build.sh"), "part.sh"])
 def test_an_edited_build_script(cli, tmp_path, repo, through):
     (tmp_path / "build.sh").write_text('. "$(dirname "$0")/part.sh"')
     (tmp_path / "part.sh").write_text("true")
@@ -37,7 +41,7 @@ def test_a_changed_variable_unless_it_is_said_not_to_matter(cli, repo):
     assert ends == [(100, False), (100, True), (300, False)]
 
 
-@pytest.mark.parametrize("name", ["LINES", pytest.param("WINDOW_SIZE", marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", ["LINES", slow("WINDOW_SIZE")])
 def test_a_variable_that_looks_like_a_terminals(cli, tmp_path, name):
     repo = project(tmp_path / "p", 1, {1: {"build.sh": f"echo ${name} > speed2"}})
     flags = ["compare", "main", "--repo", repo.path, "--runner", "local", "--rounds", "2"]
@@ -90,7 +94,7 @@ def test_a_skip_that_is_taken_back(cli, repo):
     assert cli(*searching(repo, *QUIET)).blamed == [[repo.revs[5]]]
 
 
-@pytest.mark.parametrize("commit", [0, 4, 5, 8])
+@pytest.mark.parametrize("commit", [0, slow(4), 5, slow(8)])
 def test_a_build_that_fails_once_decides_nothing(cli, tmp_path, repo, commit):
     build = f"! {{ [ $(cat work) = {commit} ] && mkdir {tmp_path}/failed; }}"
     assert cli(*searching(repo, "--build", build, *QUIET)).blamed == [[repo.revs[5]]]
@@ -106,6 +110,7 @@ def test_failed_builds_can_be_retried(cli, tmp_path, repo):
     assert cli("resume", cli.out, "--retry").blamed == [[repo.revs[5]]]
 
 
+@pytest.mark.full
 def test_real_data_after_dummy_data_is_another_comparison(mx):
     flags = ["compare", "1.9.1", "--builds", "wheels", "--runner", "local", "--rounds", "2"]
     flags += ["--workload", "alexnet", "--param", "batch_size=1", "--param", "seconds=0.01"]
@@ -114,7 +119,7 @@ def test_real_data_after_dummy_data_is_another_comparison(mx):
     assert dummy.out != real.out and "Resuming" not in real.text
 
 
-@pytest.mark.parametrize("damage", ["{}", "[]", '{"size": 1}', "edit", "delete"])
+@pytest.mark.parametrize("damage", ["{}", *map(slow, ["[]", '{"size": 1}', "delete"]), "edit"])
 def test_a_damaged_entry_of_the_cache_is_made_again(cli, tmp_path, damage):
     repo = project(tmp_path / "p", 1, {1: {"speed": 50}})
     flags = searching(repo, "--build", "true", *QUIET)
@@ -145,6 +150,7 @@ def test_a_journal_that_lacks_any_one_kind_of_line_gives_no_traceback(cli, tmp_p
         assert resumed.refused("lacks") if kind == "start" else resumed.blamed == [[repo.revs[2]]]
 
 
+@pytest.mark.full
 def test_a_search_for_a_fix_between_diverged_tags_resumes(cli, tmp_path):
     repo = project(tmp_path / "p", 2)
     repo.git("checkout", "-q", "-b", "old")

@@ -147,3 +147,8 @@ def test_a_folder_that_is_not_the_caches_alone_keeps_its_mode(tmp_path):
     Cache(tmp_path)
     modes = [(tmp_path / name).stat().st_mode & 0o777 for name in (".", "builds", "clones")]
     assert modes == [0o755, 0o700, 0o700]
+
+
+def test_output_that_is_yet_to_be_read_loses_secrets_and_no_figure():
+    secrets.learn({"API_TOKEN": VALUE, "DB_PASS": "123456"})
+    assert secrets.hide_known(f"{VALUE} token=a: 123456 ops/s") == "REDACTED token=a: 123456 ops/s"

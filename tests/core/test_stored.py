@@ -78,7 +78,9 @@ def stopped_here(cli, repo):
     return [*flags, *(f"--{name}={request[name]}" for name in ("good", "bad", "build", "run"))]
 
 
-@pytest.mark.parametrize("how", ["resume", "the same command"])
+@pytest.mark.parametrize(
+    "how", [pytest.param("resume", marks=pytest.mark.full), "the same command"]
+)
 def test_a_stopped_search_goes_on_with_its_runs_kept(cli, tmp_path, how):
     flags = stopped_here(cli, tmp_path / "example")
     journal, (stage,), runs = cli.out / "journal.jsonl", cli.events("stage"), cli.events("run")
