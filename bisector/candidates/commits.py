@@ -39,6 +39,7 @@ class Commits(CommitBuilds):
         return self._place.reserved()
 
     def prebuild(self, candidate: Candidate, elsewhere: Elsewhere) -> None:
+        """Only fill the cache, and by another machine. May be called from any thread."""
         if self.recipe(candidate.toolchain).installs:
             return  # an environment can't be moved
         with suppress(LostPin):

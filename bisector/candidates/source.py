@@ -159,10 +159,6 @@ class Source(ABC):
     def describe(self) -> dict[str, str]:
         """How candidates are made, in words. Empty values aren't shown."""
 
-    def recipe(self, toolchain: Toolchain) -> Recipe | None:
-        """How candidates are built; None if they come ready-made."""
-        return None
-
     def earlier(self, rev: str) -> list[str]:
         """What came before, the nearest first, to look back through."""
         return []
@@ -181,9 +177,6 @@ class Source(ABC):
 
     def forget(self, candidate: Candidate) -> None:  # noqa: B027
         """Drop a build that failed, came from a worker or was a rebuild for a check."""
-
-    def prebuild(self, candidate: Candidate, elsewhere: Elsewhere) -> None:  # noqa: B027
-        """Only fill the cache, and by another machine. May be called from any thread."""
 
     def placed(self, install: Install) -> AbstractContextManager[object]:
         """An Install's paths hold only inside this block."""
