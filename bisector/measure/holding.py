@@ -28,9 +28,10 @@ def agree(trials: Sequence[TwoWays], min_change: float, has_earned: bool) -> boo
     """None asks for another trial. The less turns see, the more closely whole runs must agree,
     since two copies that measure the same thing look alike."""
     seen = statistics.fmean(_change(trial.in_turns) for trial in trials)
-    gap = statistics.fmean(_change(trial.alone) for trial in trials) - seen
-    allowed = max(min_change, _ROUGHLY if has_earned else _CLOSE) + abs(seen) / 2
-    if abs(gap) < allowed:
+    gaps = [_change(trial.alone) - _change(trial.in_turns) for trial in trials]
+    gap = abs(statistics.fmean(gaps))
+    is_noise = min(gaps) < 0 < max(gaps)  # the two ways don't even differ in one direction
+    if gap < max(min_change, _ROUGHLY if has_earned or is_noise else _CLOSE) + abs(seen) / 2:
         return True
     if len(trials) < _FEWEST:
         return None
@@ -39,7 +40,7 @@ def agree(trials: Sequence[TwoWays], min_change: float, has_earned: bool) -> boo
     low, high = ratio(next(ratios), next(ratios), 0.95 if is_last else 0.99).interval
     if low > 0 or high < 0:
         return False
-    return abs(gap) < allowed + _ROUGHLY if is_last else None
+    return is_last or None
 
 
 def take_as_long(trials: Sequence[TwoWays]) -> bool | None:

@@ -80,10 +80,14 @@ class Pairs:
         return "it ends within a few slices" if is_short else None
 
     def instead(self) -> dict[str, str]:
-        """Variables for the whole runs that stand in for turns. Like a pair, those of a `step()`
-        that starts quickly are short, since more processes tell more than longer ones."""
+        """Variables for the whole runs that stand in for turns, once those are given up."""
+        return self._briefly() if self._journal.of(Pairing) else {}
+
+    def _briefly(self) -> dict[str, str]:
+        """Like a pair, the run of a `step()` that starts quickly may be short, since more
+        processes tell more than longer ones."""
         first = next((run.figures for run in self._journal.of(Run) if "init" in run.figures), None)
-        if not (first and self._steps and self._journal.of(Pairing)):
+        if not (first and self._steps):
             return {}
         return {"MXBISECT_SECONDS": str(tally.brief(first["init"] + first["first_batch"]))}
 
@@ -227,7 +231,7 @@ class Pairs:
     def _whole(self, contest: _Contest, index: int, **variables: str) -> float:
         """A run that isn't judged."""
         side = contest.sides[index]
-        job = replace(side.job, env={**side.job.env, **variables})
+        job = replace(side.job, env={**side.job.env, **self._briefly(), **variables})
         with side.placed():
             seen = self.attempts.execute(contest.source.runner, job)
         if not (figure := self.attempts.figure(seen)):

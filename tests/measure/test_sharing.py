@@ -104,7 +104,7 @@ def test_a_change_that_turns_hide_is_noticed_and_noise_is_not_taken_for_one():
     assert verdicts(0.7, 0.2, 0.1)[0] == verdicts(-0.5, 0.5, 0.05)[0] == 0
     assert verdicts(0.0, 0.0, 0.02) == pytest.approx([1, 1.1], abs=0.1)
     kept, trials = verdicts(0.0, 0.0, 0.1)
-    assert kept > 0.93 and trials < 3
+    assert kept > 0.96 and trials < 2.5
 
 
 @pytest.mark.parametrize(
