@@ -134,7 +134,9 @@ def _numbers(line: str, names: Collection[str]) -> Iterator[tuple[bool, str, str
             continue
         if token == found[at][0] and following[:1].isdigit():  # a row of some table
             continue
-        is_checksum = any(map(_CHECKSUM.fullmatch, re.split(r"[\d_-]+", previous)))
+        if following == "%" or (_FIGURE.fullmatch(previous) and not after):  # likewise
+            continue
+        is_checksum = _CHECKSUM.fullmatch(re.split("[_-]", previous.rstrip("0123456789"))[-1])
         if is_checksum or (not whole and _AMOUNT.fullmatch(previous)):
             yield True, " ".join([*before, "#", *after]), token
         elif whole and (_is_word(previous) or after or len(tokens) == 1):

@@ -76,6 +76,8 @@ def test_different_work(before, after, words):
         ("using 4 threads", "using 1 threads"),
         ("setup: 200 ms", "setup: 300 ms"),
         ("", "wrote 20 files"),
+        ("BM_a  5 ns  5 ns  1000", "BM_a  5 ns  5 ns  100"),
+        ("BM_sum_BigO  4.98 N\nBM_sum_RMS  2 %", "BM_sum_BigO  9.98 N\nBM_sum_RMS  3 %"),
         ("the speed is 200", "the speed is 100"),
         ("time cost 20 in all", "time cost 30 in all"),
         ('{{"latency": {{"p99": 20}}}}', '{{"latency": {{"p99": 30}}}}'),
