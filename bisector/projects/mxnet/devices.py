@@ -39,6 +39,8 @@ def for_source(context: Context, span: Span) -> Equipment:
     request, gpu = context.request, context.gpu
     if gpu is None:
         return Equipment(None, choice.choose(context, FACTS["base_image"]))
+    if request.began_on_cpu and request.device == "auto":
+        raise cuda.Unfit("The search was begun there.")
     given = {part: value for part, value in request.toolchain.items() if part in ("cuda", "cudnn")}
     by_make = not request.build and request.toolchain.get("system", "make") == "make"
     if not (by_make and cuda.has_bridge(span) and cuda.is_current(given)):

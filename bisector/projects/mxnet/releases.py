@@ -117,7 +117,6 @@ def choose(
         if isinstance(error, cuda.Unfit) and all(map(as_version, names)):
             ends = sorted(map(Version, names))
             devices.for_source(context, (ends[0], ends[-1]))  # before anything is cloned
-            notes.append("With --device cpu, releases are searched as wheels, which is quicker.")
         notes.append(f"No wheels were used. {getattr(error, 'cause', error)}")
         return None
     found = []

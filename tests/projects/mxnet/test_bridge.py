@@ -106,9 +106,13 @@ def test_an_image_that_still_exists_is_preferred(
 
 
 @full
-def test_without_a_gpu_the_mission_ends_on_the_cpu(mx, repo):
+def test_with_no_gpu_that_fits_the_mission_ends_on_the_cpu_and_resumes_there(mx, repo, nvml):
+    (nvml / "driver").write_text("470")  # which neither the bridge nor CUDA 8 can use on a T4
     result = mx(*repo.mission("--runner", "local", "--evidence", "none"))
     assert result.blamed == [[repo.culprit]] and "Device: CPU" in result.text
+    (nvml / "driver").write_text("550")
+    resumed = mx("resume", mx.out)
+    assert resumed.blamed == [[repo.culprit]] and "CPU. The search was begun there" in resumed.text
 
 
 @full
