@@ -51,7 +51,13 @@ def newest_for(driver: str) -> int:
 
 
 def provided(context: Context, major: int) -> tuple[Path, list[Path]]:
-    return _in_toolkit(major) or _in_wheels(context, major)
+    """An older CUPTI runs on a newer driver, but may not know the GPU, so it comes last."""
+    try:
+        return _in_toolkit(major) or _in_wheels(context, major)
+    except Untraceable:
+        if older := _in_toolkit(major - 1):
+            return older
+        raise
 
 
 def tracer(context: Context, major: int) -> Tracer:
