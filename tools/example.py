@@ -11,9 +11,12 @@ from playwright.sync_api import sync_playwright
 
 EXAMPLE = Path(__file__).parents[1] / "docs/example"
 BENCHMARK = """\
+import os
+
 import tally
 
-TEXT = " ".join(f"word{n * 7 % 300}" for n in range(2000))
+WORDS = int(os.environ["WORDS"])
+TEXT = " ".join(f"word{n * 7 % (WORDS // 4)}" for n in range(WORDS))
 
 
 def step():
@@ -89,6 +92,7 @@ def main() -> None:
         history(folder)
         (folder / "bench.py").write_text(BENCHMARK)
         flags = ["--repo", ".", "--good", "v1.0", "--bad", "v1.4", "--workload", "bench.py"]
+        flags += ["--scale", "WORDS=4000"]
         argv = [sys.executable, "-m", "bisector", *flags, "--runner", "local", "--out", "../out"]
         subprocess.run(argv, cwd=folder, check=True)
         for name in ("report.md", "report.html"):

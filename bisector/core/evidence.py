@@ -91,6 +91,7 @@ class CulpritFacts(TypedDict, total=False):
     lines: Lines | None
     scaling: Powers | None
     reproducer: str | None  # a file in the output folder
+    wheel_differs: bool  # the time went into a compiled file that was built in another way
     hints: list[str]  # candidates that touch what the profile points at; not a finding
 
 

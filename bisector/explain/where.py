@@ -99,7 +99,7 @@ def features(task: Task, step: Step) -> Gathered:
     samples = found_by(task, step, "native")
     moved = standing_out(samples["rows"], []) if samples else []
     slower = [file_of(row["name"]) for row in moved]
-    return Gathered([compare_binaries(before, after, slower)] if before or after else [])
+    return compare_binaries(before, after, slower) if before or after else Gathered()
 
 
 def _binaries(step: Step, candidate: Candidate) -> dict[str, Binary]:

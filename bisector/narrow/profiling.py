@@ -1,6 +1,7 @@
 """Profiles of two candidates, from runs of their own that are never judged."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -103,8 +104,8 @@ class BothSides:
         job = given(job, MXBISECT_METRIC=self.task.journal.metric.name)
         if _HIDES_THE_PROFILER.search(self.task.request.run or ""):
             return job
-        plugins = filter(None, [job.env.get("PYTEST_PLUGINS"), "_mxbisect_pytest"])
-        return given(job, PYTEST_PLUGINS=",".join(plugins))
+        theirs = job.environment(os.environ).get("PYTEST_PLUGINS")
+        return given(job, PYTEST_PLUGINS=",".join(filter(None, [theirs, "_mxbisect_pytest"])))
 
 
 def names_python(task: Task) -> bool:

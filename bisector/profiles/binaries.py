@@ -10,7 +10,8 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 
-from bisector.core.evidence import Evidence, Row, evidence
+from bisector.core.evidence import Gathered, Row, evidence
+from bisector.watch.symbols import UNREADABLE
 
 _PRODUCER = re.compile(rb"GNU (?:C|Fortran)[^\0]{0,40}?( -[^\0]*)")
 _FLAG = re.compile(r" (-O\w*|-march=\S+|-f(?:lto|fast-math|openmp))")
@@ -39,7 +40,7 @@ def stem(name: str) -> str:
 def binaries(files: Iterable[Path]) -> dict[str, Binary]:
     found = {}
     for file in (file for file in files if ".so" in file.suffixes):
-        with suppress(OSError, ELFError), file.open("rb") as stream:
+        with suppress(*UNREADABLE), file.open("rb") as stream:
             found[stem(file.name)] = _described(ELFFile(stream), file.name.partition(".so.")[2])
     return found
 
@@ -69,7 +70,7 @@ def _described(elf: ELFFile, version: str) -> Binary:
 
 def compare_binaries(
     before: Mapping[str, Binary], after: Mapping[str, Binary], slower: Iterable[str] = ()
-) -> Evidence:
+) -> Gathered:
     """`slower` are the files into which the time went, if that is known. They come first."""
     blamed = [name for name in dict.fromkeys(map(stem, slower)) if name in {*before, *after}]
     changes = {name: _changes(before.get(name), after.get(name)) for name in {*before, *after}}
@@ -85,10 +86,11 @@ def compare_binaries(
     said = [f"{name} {_in_words(changes[name])}" for name in order[:_MOST_SAID]]
     said += [f"{len(order) - _MOST_SAID} more differ"] * (len(order) > _MOST_SAID)
     summary = "; ".join(said) or "The wheels bundle the same libraries, and were compiled alike"
-    if order and order[0] in blamed:
+    if is_the_cause := bool(order and order[0] in blamed):
         summary += f". The time went into {order[0]}, so look at how the wheel was built before"
         summary += " searching the commits"
-    return evidence("libraries", f"{summary}.", rows=rows)
+    found = evidence("libraries", f"{summary}.", rows=rows)
+    return Gathered([found], {"wheel_differs": is_the_cause})
 
 
 def _changes(old: Binary | None, new: Binary | None) -> dict[str, tuple[str, str]]:

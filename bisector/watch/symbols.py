@@ -14,6 +14,8 @@ from elftools.elf.sections import SymbolTableSection
 
 from bisector.core.evidence import UNNAMED
 
+# A packed library, as some wheels have, has garbage for its table of sections.
+UNREADABLE = (OSError, ELFError, ValueError, OverflowError)
 _REACH = 64 << 10  # bytes: the parallel loops that a compiler takes out of a function lie beside it
 
 
@@ -57,7 +59,7 @@ class Symbols:
 
 def exports(file: Path) -> list[Export]:
     found = []
-    with suppress(OSError, ELFError), file.open("rb") as stream:
+    with suppress(*UNREADABLE), file.open("rb") as stream:
         elf = ELFFile(stream)
         segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
         table = elf.get_section_by_name(".dynsym")

@@ -1,13 +1,14 @@
 """Time by C and C++ function, from a real sampler."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 from support.repos import project, searching
 from support.workload_runs import POOLING
 
 from bisector.profiles.native import shortened
-from bisector.watch.symbols import Symbols
+from bisector.watch.symbols import Symbols, exports
 
 PROGRAM = """\
 #include <thread>
@@ -59,6 +60,13 @@ def test_a_stripped_file_whose_addresses_are_not_its_offsets(tmp_path, layout):
         start, end = (int(one, 16) for one in span.split("-"))
         symbols.map("/a", start, end - start, int(offset, 16))
     assert symbols.near("/a", int(address, 16) + 4) == "near wanted"
+
+
+def test_a_file_with_garbage_for_its_sections_has_no_exports(tmp_path):
+    data = bytearray(Path("/bin/sh").read_bytes())
+    data[0x28:0x30] = b"\xff" * 8
+    (tmp_path / "packed").write_bytes(data)
+    assert exports(tmp_path / "packed") == []
 
 
 @pytest.mark.full

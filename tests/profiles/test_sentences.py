@@ -119,10 +119,12 @@ def test_two_builds_of_one_library(tmp_path):
     for level, name in names.items():
         subprocess.run(["gcc", "-g", level, "-shared", source, "-o", tmp_path / name], check=True)
     before, after = (binaries([source, tmp_path / name]) for name in names.values())
-    summary = compare_binaries(before, after, ["libsum.so"])["summary"]
+    found = compare_binaries(before, after, ["libsum.so"])
+    assert found.facts == {"wheel_differs": True}
+    summary = found.items[0]["summary"]
     assert "version 9.3 in place of 9.2, and has flags -O0" in summary
     assert summary.startswith("libsum was optimised and now is not optimised")
-    assert compare_binaries(after, after)["rows"] == []
+    assert compare_binaries(after, after, ["libsum.so"]).facts == {"wheel_differs": False}
 
 
 def sampled(**seconds):

@@ -27,11 +27,11 @@ class Spy(object):
 
     def __init__(self, stem):
         # type: (str) -> None
-        self.stem, self.pid, self.seconds = stem, 0, 0.0
+        self.stem = "%s-%f" % (stem, time.time())  # a process that calls exec keeps its id
+        self.pid, self.seconds = 0, 0.0
         self.refusal = ""
         for suffix in (".gate", ".said"):
-            if not os.path.exists(stem + suffix):  # as it does after an exec
-                os.mkfifo(stem + suffix)
+            os.mkfifo(self.stem + suffix)
 
     def start(self):
         # type: () -> None
