@@ -14,6 +14,7 @@ from bisector.core.context import Context
 from bisector.core.errors import Failure
 from bisector.core.output import first_error
 from bisector.runners.base import Job
+from bisector.runners.choice import RunnerChoice
 from bisector.watch.symbols import demangled
 from bisector.watch.tracers import Untraceable, compiled, given
 
@@ -93,7 +94,7 @@ def _in_toolkit(major: int) -> tuple[Path, list[Path]] | None:
 def _in_wheels(context: Context, major: int) -> tuple[Path, list[Path]]:
     def make(folder: Path) -> dict[str, Any]:
         context.progress.doing("Installing CUPTI")
-        installer = Installer(context.cache, Path(sys.executable))
+        installer = Installer.of(context, RunnerChoice(None), Path(sys.executable))
         installer.create(folder, {name: name for name in _packages(major)})
         return {"title": f"CUPTI {major}"}
 
