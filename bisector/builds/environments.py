@@ -19,11 +19,9 @@ from bisector.builds import index
 from bisector.builds.index.dating import AsOf, Day, days_of
 from bisector.builds.requirements import name_of
 from bisector.builds.workshop import InWorkshop, Workshop
-from bisector.core.cache import Cache
 from bisector.core.context import Context
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.output import machine_fault
-from bisector.core.progress import Progress
 from bisector.core.versions import numbered
 from bisector.runners.base import Job
 from bisector.runners.choice import RunnerChoice
@@ -53,9 +51,18 @@ def _compile_all(env: Path) -> str:
     return f"{{ {shlex.join(map(str, argv))}; true; }}"
 
 
-def _resolving(python: Path, *args: str | Path) -> str:
+def _to_resolve(
+    wanted: Sequence[str], preferred: Pins, forced: Sequence[str], limits: Sequence[str]
+) -> dict[str, Iterable[str]]:
+    names = ("wanted.in", "pins.txt", "forced.txt", "limits.txt")
+    return dict(zip(names, (wanted, preferred.values(), forced, limits), strict=True))
+
+
+def _resolving(python: Path, folder: str) -> str:
+    """From those files in that folder, into its pins.txt."""
     plain = ("--quiet", "--no-header", "--no-annotate", "--no-sources", "--python", python)
-    return _uv("pip", "compile", *plain, *args)
+    more = (f"--override={folder}/forced.txt", f"--constraint={folder}/limits.txt")
+    return _uv("pip", "compile", *plain, *more, f"{folder}/wanted.in", "-o", f"{folder}/pins.txt")
 
 
 def _installing(env: Path, *args: str | Path) -> str:
@@ -66,21 +73,15 @@ def _installing(env: Path, *args: str | Path) -> str:
 class Installer:
     """Makes environments of one Python, from the index as it was on a day or as it is."""
 
-    cache: Cache
+    workshop: Workshop
     python: Path
-    workshop: Workshop | None = None
     version: str = ""  # of the Python
     day: Day | None = None
     formats: Sequence[str] = ()  # lines that choose between wheels and source archives
 
     @classmethod
     def of(cls, context: Context, choice: RunnerChoice, python: Path) -> "Installer":
-        workshop = Workshop(context.cache, choice, index.of(), context.progress)
-        return cls(context.cache, python, workshop)
-
-    @property
-    def _workshop(self) -> Workshop:
-        return self.workshop or Workshop(self.cache, RunnerChoice(None), index.of(), Progress())
+        return cls(Workshop(context.cache, choice, index.of(), context.progress), python)
 
     def _view(self, lines: Iterable[str], day: Day | None) -> AsOf:
         exact = {name_of(line): version for line in lines if (version := version_in(line))}
@@ -90,11 +91,11 @@ class Installer:
         self, steps: Sequence[str], files: Mapping[str, Iterable[str]], view: AsOf, *writes: Path
     ) -> str:
         """In a folder with these files. Gives what its pins.txt then holds."""
-        with tempfile.TemporaryDirectory(dir=self.cache.copies) as name:
+        with tempfile.TemporaryDirectory(dir=self.workshop.cache.copies) as name:
             for file, lines in files.items():
                 Path(name, file).write_text("".join(f"{line}\n" for line in lines), "utf-8")
             job = Job(["sh", "-c", " && ".join(steps)], Path(name), writes=[Path(name), *writes])
-            done = self._workshop.run(job, view, self.python)
+            done = self.workshop.run(job, view, self.python)
             if not done.ok:
                 is_ours = machine_fault(done.output) or _OFFLINE.search(done.output)
                 raise (MachineFault if is_ours else NotInstallable)(done.output.strip()[-3000:])
@@ -109,19 +110,13 @@ class Installer:
     ) -> dict[str, str]:
         """`wanted` with all that it needs, within `limits`: as `preferred` where that is allowed
         and was out by then, and as `forced` whatever any of them declares."""
-        files = {
-            "wanted.in": [*self.formats, *wanted],
-            "pins.txt": preferred.values(),
-            "forced.txt": forced,
-            "limits.txt": limits,
-        }
-        args = ["wanted.in", "-o", "pins.txt", "--override", "forced.txt", "-c", "limits.txt"]
+        files = _to_resolve([*self.formats, *wanted], preferred, forced, limits)
         view = self._view([*limits, *wanted], self.day)
-        lines = self._run([_resolving(self.python, *args)], files, view).splitlines()
+        lines = self._run([_resolving(self.python, ".")], files, view).splitlines()
         return {name_of(line): line for line in lines if line[:1].isalnum()}
 
     def create(self, folder: Path, pins: Pins) -> None:
-        venv = _uv("venv", "--quiet", "--no-project", "--python", self.python, folder)
+        venv = _uv("venv", "--quiet", "--clear", "--no-project", "--python", self.python, folder)
         self._fill(folder, pins, [venv])
 
     def put(self, folder: Path, pins: Pins, without: Collection[str]) -> None:
@@ -132,7 +127,7 @@ class Installer:
     def _fill(self, folder: Path, pins: Pins, steps: list[str]) -> None:
         """A source archive is built with the tools of its own day, whatever that of the rest."""
         batches: dict[Day | None, list[str]] = defaultdict(list, {self.day: []})
-        self._workshop.index.look_up(name for name, line in pins.items() if version_in(line))
+        self.workshop.index.look_up(name for name, line in pins.items() if version_in(line))
         for name, line in pins.items():
             batches[self._day_to_build(name, version_in(line)) or self.day].append(line)
         for left, (day, lines) in zip(range(len(batches))[::-1], batches.items(), strict=True):
@@ -147,20 +142,21 @@ class Installer:
     def _day_to_build(self, name: str, version: Version | None) -> Day | None:
         if not (version and self.version):
             return None
-        files = self._workshop.index.files(name, version)
+        files = self.workshop.index.files(name, version)
         has_wheel = any(file.is_wheel_for(self.version) for file in files)
         return None if has_wheel else days_of(files).get(version)
 
-    def script(self, others: Sequence[str], preferred: Pins, limits: Sequence[str]) -> str:
-        """Installs the project in the current folder into ../env, beside these other
-        requirements. It is for `runner`."""
-        env, args = Path("../env"), ["../wanted.in", "-o", "../pins.txt", "-c", "../limits.txt"]
-        files = {"wanted.in": [".", *others], "pins.txt": preferred.values(), "limits.txt": limits}
+    def script(
+        self, others: Sequence[str], preferred: Pins, forced: Sequence[str], limits: Sequence[str]
+    ) -> str:
+        """Installs the project in the current folder into ../env, resolved as by `resolve`. It is
+        a job for `runner`."""
+        env, files = Path("../env"), _to_resolve([".", *others], preferred, forced, limits)
         return " && ".join(
             [
                 _uv("venv", "--clear", "--no-project", "--python", self.python, env),
                 *(f"printf '%s\\n' {shlex.join(files[name])} > ../{name}" for name in files),
-                _resolving(env / "bin/python", *args),
+                _resolving(env / "bin/python", ".."),
                 _installing(env, "--reinstall", "-r", "../pins.txt"),
                 _compile_all(env),
             ]
@@ -168,7 +164,7 @@ class Installer:
 
     def runner(self, pinned: Iterable[str]) -> InWorkshop:
         """Whose jobs find these lines' releases in the index, whatever their day."""
-        return InWorkshop(self._workshop, self._view(pinned, self.day), self.python)
+        return InWorkshop(self.workshop, self._view(pinned, self.day), self.python)
 
 
 def _records(folder: Path) -> dict[str, Path]:

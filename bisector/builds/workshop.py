@@ -35,7 +35,6 @@ _NO_RELAY = 125
 _KITS = {"compiler": ("cc", "gcc", "c++", "g++", "make"), "git": ("git",)}
 # A later gcc refuses much old C. Up to 3.8, Python.h includes libxcrypt's header.
 _COMPILER = [*Toolchain(system="make", gcc="12").build_specs(), "libxcrypt"]
-_HEADER_PATHS = ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
 class _Lacks(Exception):
@@ -125,37 +124,49 @@ class Workshop:
         return replace(job, argv=["env", *unset, *job.argv], env=env | ours)
 
     def _contained(self, job: Job, url: str, scratch: Path, python: Path) -> Job:
-        job, relay = self._pointed(job, url), assets.WORKLOADS / "relay.py"
+        job, relay = self._equipped(self._pointed(job, url), scratch), assets.WORKLOADS / "relay.py"
+        argv = [str(python), "-S", "-E", str(relay), str(scratch / "index"), str(PORT), *job.argv]
+        reads = [*job.reads, *self.paths, relay, Path(find_uv_bin())]
+        reads += [Path(self.index.places.cert).absolute()] if self.index.places.cert else []
+        if (prefix := python.resolve().parents[1]).is_relative_to(self.cache.root):
+            reads.append(prefix)
         self._downloads.mkdir(parents=True, exist_ok=True)
-        for kit in _KITS.keys() - self._kits.keys():
+        projects = [path for path in self.paths if path.is_dir()]  # setuptools builds inside them
+        writes = [*job.writes, *projects, self._downloads, scratch]
+        env = {**job.env, "UV_LINK_MODE": "copy"}  # no link leads from one mount to another
+        return replace(job, argv=argv, env=env, reads=reads, writes=writes, network=True)
+
+    def _equipped(self, job: Job, scratch: Path) -> Job:
+        """With the kits that have been called for, and the others' stand-ins last on its PATH."""
+        lacking = _KITS.keys() - self._kits.keys()
+        for kit in lacking:
             for name in _KITS[kit]:
                 (scratch / name).write_text(f'#!/bin/sh\n: > "${{0%/*}}/{kit}.wanted"; sleep 600\n')
                 (scratch / name).chmod(0o755)
 
         def tick(output: Capture) -> None:
-            # Were the stand-in just to fail, some builds would quietly leave out their C code.
-            for wanted in scratch.glob("*.wanted"):
-                if wanted.stem in _KITS.keys() - self._kits.keys():
-                    raise _Lacks(wanted.stem)
+            # Were a stand-in just to fail, some builds would quietly leave out their C code.
+            for kit in lacking:
+                if (scratch / f"{kit}.wanted").exists():
+                    raise _Lacks(kit)
             if job.tick:
                 job.tick(output)
 
-        last = ":".join(map(str, [*(kit.path[-1] for kit in self._kits.values()), scratch]))
-        argv = ["sh", "-c", f'PATH="$PATH":{shlex.quote(last)} exec "$@"', "sh"]
-        argv += [str(python), "-S", "-E", str(relay), str(scratch / "index"), str(PORT), *job.argv]
-        reads = [*job.reads, relay, Path(find_uv_bin())]
-        reads += [folder for kit in self._kits.values() for folder in kit.folders]
-        reads += [Path(self.index.places.cert).absolute()] if self.index.places.cert else []
-        if (prefix := python.resolve().parents[1]).is_relative_to(self.cache.root):
-            reads.append(prefix)
-        # setuptools builds inside a project's folder.
-        projects = [path for path in self.paths if path.is_dir()]
-        writes = [*job.writes, *projects, self._downloads, scratch]
-        env = {**job.env, "UV_LINK_MODE": "copy"}  # no link leads from one mount to another
-        if compiler := self._kits.get("compiler"):
-            env |= dict.fromkeys(_HEADER_PATHS, f"{compiler.prefix}/include")
-        reads += self.paths
-        return replace(job, argv=argv, env=env, reads=reads, writes=writes, network=True, tick=tick)
+        env, kits = dict(job.env), self._kits.values()
+        if (compiler := self._kits.get("compiler")) and (prefix := compiler.prefix):
+            env |= dict.fromkeys(("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"), f"{prefix}/include")
+            # conda's old Pythons tell the linker to look in /, where the image has nothing for it.
+            root = next(prefix.glob("*/sysroot"))
+            env["LDFLAGS"] = f"{env.get('LDFLAGS', '')} {shlex.quote(f'-Wl,--sysroot={root}')}"
+        path = [*job.prepend.get("PATH", ()), *(kit.path[-1] for kit in kits)]
+        return replace(
+            job,
+            argv=["sh", "-c", 'PATH=$PATH:$0 exec "$@"', str(scratch), *job.argv],
+            env=env,
+            prepend={**job.prepend, "PATH": path},
+            reads=[*job.reads, *(folder for kit in kits for folder in kit.folders)],
+            tick=tick,
+        )
 
     def _kit(self, name: str) -> Tools:
         if name == "git":

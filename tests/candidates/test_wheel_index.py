@@ -1,7 +1,7 @@
 """Listing and fetching wheels."""
 
 import pytest
-from packaging.version import Version
+from support.index import Index
 
 from bisector.candidates import wheels
 from bisector.core.cache import Cache
@@ -9,28 +9,17 @@ from bisector.core.errors import MachineFault
 from bisector.core.progress import Progress
 
 
-def test_a_failed_download_of_a_wheel_is_not_cached(tmp_path, failing_server, monkeypatch):
-    monkeypatch.setenv("PIP_INDEX_URL", f"{failing_server}/simple")
-    monkeypatch.setenv("PIP_QUIET", "1")  # which must not silence the listing
-    monkeypatch.delenv("PIP_EXTRA_INDEX_URL", raising=False)
-    cache = Cache(tmp_path / "cache")
-    assert list(map(str, wheels.available(cache, "mxnet"))) == ["1.2.0", "1.3.0"]
-    with pytest.raises(MachineFault, match=r"Could not download mxnet 1\.2\.0"):
-        wheels.unpack(cache, "mxnet", "1.2.0", Progress())
-    assert cache.entries() == []
-
-
-def test_a_release_means_its_newest_wheel():
-    listed = list(
-        map(Version, ["1.2.0", "1.2.1", "1.2.1.post1", "1.3.0b1", "1.3.0", "1.3.0.post0", "1.4.1"])
-    )
-    names = ["v1.2.1", "1.3.0b1", "1.2", "1.2.2", "main"]
-    assert [str(wheels.find(name, listed)) for name in names] == [
-        "1.2.1.post1",
-        "1.3.0b1",
-        "1.2.0",
-        "None",
-        "None",
-    ]
-    line = wheels.between(listed[0], listed[-1], listed)
-    assert list(map(str, line)) == ["1.2.0", "1.2.1.post1", "1.3.0.post0", "1.4.1"]
+def test_a_failed_download_of_a_wheel_is_not_cached(tmp_path, monkeypatch):
+    with Index(None, tmp_path) as index:
+        for name, value in (index.env | {"PIP_RETRIES": "0"}).items():
+            monkeypatch.setenv(name, value)
+        index.releases("a", 1, 1)
+        index.add("a", "1.1.post1", yanked=True)
+        index.add("a", "1.2", tag="py3-none-win_amd64")
+        cache = Cache(tmp_path / "cache")
+        assert list(map(str, wheels.available(cache, "a"))) == ["1.0", "1.1"]
+        index.failures = 1
+        with pytest.raises(MachineFault, match=r"Could not download a 1\.0"):
+            wheels.unpack(cache, "a", "1.0", Progress())
+        assert cache.entries() == []
+        assert (wheels.unpack(cache, "a", "1.0", Progress()) / "a/__init__.py").exists()

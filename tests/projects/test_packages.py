@@ -39,6 +39,7 @@ def test_releases_without_the_yanked_and_the_previews(mx, index, runner):
     assert {row["rev"] for row in result.report["measurements"]} <= {"1.0", "1.1", "1.2", "1.3"}
 
 
+@pytest.mark.full
 def test_a_yanked_release_can_be_named(mx, index):
     index.add(A, "1.0")
     index.add(A, "1.1", 0.5, yanked=True)
@@ -69,7 +70,7 @@ def test_a_dependency_is_held_where_both_ends_accept_one(mx, index):
     assert result.status == 3, result.text
 
 
-@pytest.mark.parametrize("own_fault", [False, True])
+@pytest.mark.parametrize("own_fault", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_where_a_dependency_changes_at_the_step(mx, index, own_fault):
     index.releases(B, 1, *([1, 1] if own_fault else [0.25, 0.25]))
     index.add(A, "1.0", needs=[f"{B}==1.0"])
@@ -124,7 +125,7 @@ def test_two_environments_with_two_culprits(mx, index, runner):
     assert mx("resume", mx.out).report["counts"] == result.report["counts"]
 
 
-@pytest.mark.parametrize("slow", [B, C])
+@pytest.mark.parametrize("slow", [pytest.param(B, marks=pytest.mark.full), C])
 def test_packages_that_only_work_together(mx, index, slow):
     index.releases(A, 1, 1, code=f"import {C}\nassert {C}.VERSION == VERSION")
     for name in (B, C):
@@ -134,6 +135,7 @@ def test_packages_that_only_work_together(mx, index, slow):
     assert package == (plain(B) if slow == B else f"{plain(A)} and {plain(C)}")
 
 
+@pytest.mark.full
 def test_a_package_that_only_the_bad_environment_has(mx, index):
     index.add(A, "1.0", code=f"try:\n import {B}; SPEED = 0.5\nexcept ImportError: pass")
     index.add(B, "1.0")
@@ -141,6 +143,7 @@ def test_a_package_that_only_the_bad_environment_has(mx, index):
     assert found(result) == [(plain(B), f"no {plain(B)}", f"{plain(B)} 1.0")]
 
 
+@pytest.mark.full
 def test_environments_that_are_as_fast(mx, index):
     index.releases(A, 1, 1)
     assert mx(*lists(mx, index, {A: "1.0"}, {A: "1.1"}), *LOCAL).status == 3

@@ -22,7 +22,7 @@ PYTHONS = {
     "3.14": Day(2025, 10, 7),
 }
 # Installers build through hooks that early setuptools lacks. That of this day, 57, has them, and
-# is the last that builds packages with `use_2to3`.
+# is the last that builds packages with `use_2to3`. It doesn't run under Python 3.12.
 _BUILD_TOOLS, _BUILD_TOOLS_DAY = ("setuptools", "wheel"), Day(2021, 7, 1)
 _REPRIEVES = (
     0,
@@ -80,9 +80,9 @@ class AsOf:
         if not self.day or reprieves >= len(_REPRIEVES):
             return None
         day = self.day
+        born = PYTHONS.get(minor(self.python), day)
         if package in _BUILD_TOOLS:
-            born = PYTHONS.get(minor(self.python), _BUILD_TOOLS_DAY)
-            day = max(day, _BUILD_TOOLS_DAY, born)
+            day = max(day, born if born >= PYTHONS["3.12"] else _BUILD_TOOLS_DAY)
         day += datetime.timedelta(_REPRIEVES[reprieves])
         final = [
             one
@@ -91,7 +91,7 @@ class AsOf:
         ]
         if not any(first <= day for first in days.values()):
             return None  # it is younger, or was all uploaded again, so its days say nothing
-        if day < PYTHONS.get(minor(self.python), day) and any(one.tags for one in final):
+        if day < born and any(one.tags for one in final):
             # Under a later Python, its first release for that one is better than compiling.
             fitting = (days[one.version] for one in final if one.is_wheel_for(self.python))
             had_wheels = any(one.tags and days[one.version] <= day for one in final)

@@ -15,9 +15,9 @@ from bisector.core.errors import UserError
 from bisector.core.output import capture
 
 # What pip prints is read, so the user's wish for silence or colour doesn't apply.
-PIP_SPEAKS = {"PIP_QUIET": "0", "PIP_VERBOSE": "0", "PIP_NO_COLOR": "1", "PIP_JSON": "0"}
-_SETTING = re.compile(r"^(global|install|:env:)\.([\w-]+)=('.*'|\".*\")$", re.M)
-_SECTIONS = ["global", "install", ":env:"]  # the later wins
+_PIP_SPEAKS = {"PIP_QUIET": "0", "PIP_VERBOSE": "0", "PIP_NO_COLOR": "1", "PIP_JSON": "0"}
+_SETTING = re.compile(r"^(global|install)\.([\w-]+)=('.*'|\".*\")$", re.M)
+_SECTIONS = ["global", "install"]  # the later wins
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,15 @@ class Places:
 
 def configured(options: Sequence[tuple[str, str]] = ()) -> Places:
     """`options` are a requirements file's, by their long names."""
-    ours = {k: v for k, v in os.environ.items() if k.startswith(("PIP_", "XDG_CONFIG", "HOME"))}
-    return combined(_pip_settings(frozenset(ours.items())), os.environ, options)
+    homes = ("PIP_CONFIG_FILE", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "HOME")
+    in_files = _pip_settings(*map(os.getenv, homes))
+    given = {k[4:].lower().replace("_", "-"): v for k, v in os.environ.items() if k[:4] == "PIP_"}
+    return combined(in_files | {k: v for k, v in given.items() if v}, os.environ, options)
 
 
 @cache
-def _pip_settings(variables: frozenset[tuple[str, str]]) -> dict[str, str]:
-    env = os.environ | dict(variables) | PIP_SPEAKS
-    said = capture([sys.executable, "-m", "pip", "config", "list"], env=env)
+def _pip_settings(*where_its_files_are: str | None) -> dict[str, str]:
+    said = capture([sys.executable, "-m", "pip", "config", "list"], env=os.environ | _PIP_SPEAKS)
     if said.returncode:
         raise UserError(f"Can't read pip's settings: {said.stdout.strip()[-500:]}")
     found = sorted(_SETTING.findall(said.stdout), key=lambda one: _SECTIONS.index(one[0]))

@@ -86,7 +86,7 @@ def _spec(listing: Listing, text: str) -> None:
 
 def package(listing: Listing, name: str, version: str, build: str) -> None:
     """With no build to tell by, it is a Python package if the index has that release."""
-    name, is_of_pip = canonicalize_name(name) if name[0] != "_" else name, build.startswith("pypi")
+    name, is_of_pip = canonicalize_name(name) if name[:1] != "_" else name, build.startswith("pypi")
     if name == "python":
         listing.python = version
     elif is_of_pip:

@@ -13,7 +13,7 @@ from bisector.core.files import read_text
 
 _HEADING = re.compile(r"^([ \t]*Package[ \t]+Version.*)\n([ \t]*-[- \t]*$)?", re.M)
 _ROW = re.compile(r"\s*([\w.-]+)\s+(\d\S*)(.*)")
-_CHATTER = re.compile(r"\[notice\]|WARNING|DEPRECATION|You (are|should)|Note: |#|```")
+_CHATTER = re.compile(r"\[notice\]|WARNING|DEPRECATION|You (are|should)|Note: |#")
 
 
 def row(listing: Listing, name: str, version: str, editable_at: str | None) -> None:
@@ -27,13 +27,13 @@ def table(listing: Listing, text: str) -> bool:
     """That of `pip list`. False if the text is no such table."""
     if not (heading := _HEADING.search(text)):
         return False
-    is_verbose = "Installer" in heading[1]  # and so has a location for every package
     for line in text[heading.end() :].splitlines():
         if found := _ROW.fullmatch(line):
-            places = re.findall(r"(?:^|\s)((?:/|[A-Z]:\\).*?)(?=\s+/|\s\s|\s*$)", found[3])
-            if is_verbose and places:
-                places = [re.sub(r" \w+$", "", place) for place in places[1:]]
-            row(listing, found[1], found[2], next(iter(places), None))
+            # With --verbose, every package has the folder in which it lies, and then its installer.
+            rest = re.sub(r" [\w. ]+$", "", found[3]) if "Installer" in heading[1] else found[3]
+            places = (place.strip() for place in re.split(r"\s(?=/|[A-Z]:\\)", rest)[1:])
+            own = (place for place in places if not re.search(r"(site|dist)-packages$", place))
+            row(listing, found[1], found[2], next(own, None))
         elif line.strip() and not _CHATTER.match(line.strip()):
             raise UserError(f"{listing.path} has `{line[:200]}`, which is no row of `pip list`.")
     return True

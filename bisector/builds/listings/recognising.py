@@ -36,7 +36,7 @@ def read(path: Path) -> Listing:
             of_pip.folder(listing)
         else:
             _file(listing, read_text(path, REQUIREMENTS_LIMIT))
-    except (KeyError, TypeError, AttributeError, ValueError, RecursionError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise UserError(f"{path} is cut short or has been edited: {problem}.") from error
     for one in listing.needs:
@@ -49,6 +49,7 @@ def read(path: Path) -> Listing:
 
 
 def _file(listing: Listing, text: str) -> None:
+    text = re.sub(r"(?m)^```.*", "", text).replace("\xa0", " ")  # as copied from a bug report
     for pattern, (kind, command) in _NOT_TAKEN.items():
         if re.search(pattern, text, re.M):
             raise UserError(f"{listing.path} is {kind}. Make a list of it with {command}.")
@@ -67,6 +68,8 @@ def _file(listing: Listing, text: str) -> None:
 
 
 def _json(listing: Listing, found: Any) -> None:
+    if isinstance(found, dict) and isinstance(found.get("packages"), list):  # as mamba has it
+        found = found["packages"]
     if isinstance(found, dict) and "dependencies" in found:
         of_conda.environment(listing, found)
     elif isinstance(found, dict) or any("name" not in row for row in found):

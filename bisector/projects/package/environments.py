@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from bisector.builds import environments
 from bisector.builds.builder import Builder
-from bisector.builds.environments import PYTHON, NotInstallable, Pins
+from bisector.builds.environments import PYTHON, NotInstallable, Pins, version_in
 from bisector.builds.index.dating import Day
 from bisector.builds.recipe import Recipe
 from bisector.builds.toolchain import Toolchain
@@ -102,7 +102,10 @@ class PackageReleases(Releases):
             f"Installing {self.package} {candidate.rev}" if self.package else "Installing"
         )
         own = {self.package: f"{self.package}=={candidate.rev}"} if self.package else {}
-        pins = dict(setting.pins_of(version) if candidate.pins is None else candidate.pins) | own
+        pins = dict(setting.pins_of(version)) if own else {}
+        if candidate.pins is not None:  # which say nothing of what came from a folder or a URL
+            pins = {name: pin for name, pin in pins.items() if not version_in(pin)}
+            pins |= dict(candidate.pins) | own
         pins.pop(PYTHON, None)
         setting.installer(setting.day_of(version) if own else self._day).create(env, pins)
         files = environments.files_of(env, own or pins)
@@ -166,7 +169,9 @@ class PackageCommits(Commits):
 
     def _recipe(self, toolchain: Toolchain) -> Recipe:
         setting, installer = self._setting, self._setting.installer(self._day)
-        script = installer.script(setting.others(self._day), self._held, setting.limits)
+        script = installer.script(
+            setting.others(self._day), self._held, setting.forced, setting.limits
+        )
         source = f"# from {setting.workshop.index.identity} as of {installer.day}"  # for the key
         options = self.context.request.build_option
         return _Installing(f"{source}\n{script}", env=options, installs=True)

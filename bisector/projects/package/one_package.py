@@ -150,7 +150,8 @@ class PackageProject(Project):
         return PackageCommits(self._choice, self.submodules, revs, self.setting, day, held)
 
     def fall_back(self, rev: str, reason: str) -> Source | None:
-        if reason not in _OF_THE_SETTING:
+        is_deeper = self._ends and rev not in map(str, self._ends)
+        if is_deeper or reason not in _OF_THE_SETTING:
             return None
         with suppress(NotInstallable):
             self._failed.append(self._gist(rev))

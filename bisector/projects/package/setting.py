@@ -17,6 +17,7 @@ from bisector.builds.requirements import Need, Needs
 from bisector.builds.workshop import Workshop
 from bisector.candidates.source import Install
 from bisector.core.context import Context
+from bisector.core.errors import UserError
 from bisector.projects.package import interpreter
 from bisector.projects.package.interpreter import Interpreter
 from bisector.projects.package.ways import Way
@@ -35,14 +36,16 @@ class Setting:
     package: str = ""
     ends: Sequence[Version] = ()
     may_be_ours: bool = True  # the Python
+    is_fixed: bool = False  # all that it needs is installed as given, whatever it declares
     _pins: dict[Version, dict[str, str]] = field(default_factory=dict, init=False)
 
     def around(self, package: str, pins: Pins) -> "Setting":
         """For one package, with all the rest of an environment as it is."""
         rest = [Need(name, line) for name, line in pins.items() if name not in (package, PYTHON)]
         own = version_in(pins.get(package, ""))
+        ends = [own] if own else []
         return replace(
-            self.under(pins), needs=Needs(rest), package=package, ends=[own] if own else []
+            self.under(pins), needs=Needs(rest), package=package, ends=ends, is_fixed=True
         )
 
     def under(self, pins: Pins) -> "Setting":
@@ -54,13 +57,17 @@ class Setting:
 
     @cached_property
     def python(self) -> Interpreter:
+        if Version(self.way.python) < Version(oldest := next(iter(PYTHONS))):
+            raise UserError(
+                f"Packages can be searched under Python {oldest} and later, and not under "
+                f"{self.way.python}. Choose another with --python."
+            )
         may_be_ours = self.may_be_ours and self.workshop.is_local
         return interpreter.obtain(self.context, self.way.python, may_be_ours)
 
     def installer(self, day: Day | None) -> Installer:
         day, python = day if self.way.is_dated else None, self.python
-        cache, formats = self.context.cache, self.needs.formats
-        return Installer(cache, python.executable, self.workshop, python.version, day, formats)
+        return Installer(self.workshop, python.executable, python.version, day, self.needs.formats)
 
     def install(self, env: Path) -> Install:
         prefix = self.python.prefix
@@ -87,6 +94,10 @@ class Setting:
     def limits(self) -> list[str]:
         return [one.line for one in self.needs.constraints if one.name != self.package]
 
+    @property
+    def forced(self) -> list[str]:
+        return [one.line for one in self.needs.items if self.is_fixed]
+
     def day_of(self, version: Version) -> Day | None:
         return days_of(self.workshop.index.files(self.package, version)).get(version)
 
@@ -103,7 +114,7 @@ class Setting:
         others = self.others(self.day_of(min([version, *self.ends])))
         installer = self.installer(self.day_of(version))
         return installer.resolve(
-            [f"{self.package}=={version}", *others], preferred, (), self.limits
+            [f"{self.package}=={version}", *others], preferred, self.forced, self.limits
         )
 
     @cached_property

@@ -1,0 +1,241 @@
+"""The index is read, and installed from, as pip and uv would. It is a real one, on loopback."""
+
+import datetime
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from packaging.version import Version
+from support.index import Index, project
+
+from bisector.builds import environments, requirements
+from bisector.builds import index as indexes
+from bisector.builds.environments import Installer, NotInstallable
+from bisector.builds.index import pages
+from bisector.builds.index.dating import AsOf
+from bisector.builds.index.mirror import Mirror
+from bisector.builds.workshop import Workshop
+from bisector.core.cache import Cache
+from bisector.core.errors import MachineFault, UserError
+from bisector.core.progress import Progress
+from bisector.projects.package.interpreter import OURS
+from bisector.runners.choice import RunnerChoice
+
+day = datetime.date.fromisoformat
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    with Index(None, tmp_path) as made:
+        for name, value in (made.env | {"PIP_RETRIES": "2"}).items():
+            monkeypatch.setenv(name, value)
+        yield made
+
+
+@pytest.fixture
+def install(tmp_path):
+    """Gives the versions that these requirements come to, once they are installed."""
+    cache = Cache(tmp_path / "cache")
+
+    def installed(*lines, as_of=None, file=None):
+        workshop = Workshop(cache, RunnerChoice(None), indexes.of(file), Progress())
+        python = Path(sys.base_prefix, "bin", f"python{OURS}")
+        installer = Installer(workshop, python, OURS, as_of and day(as_of))
+        needs = requirements.read(file) if file else requirements.Needs()
+        wanted, limits = ([one.line for one in kind] for kind in (needs.items, needs.constraints))
+        with cache.slot() as folder:
+            installer.create(folder / "env", installer.resolve([*lines, *wanted], {}, (), limits))
+            found = folder.glob("env/lib/*/site-packages/*.dist-info")
+            return dict(path.stem.split("-") for path in found)
+
+    yield installed
+    cache.close()
+
+
+def listed(name="a"):
+    return list(map(str, indexes.of().versions(name)))
+
+
+@pytest.mark.parametrize("speaks_json", [True, False])
+def test_both_forms_of_page(index, speaks_json):
+    index.speaks_json = speaks_json
+    index.add("a_b", "1.0+cpu", pythons=">=3.8")
+    index.add("a_b", "1.1", yanked=True)
+    index.add_source("a-b", "2019", {})
+    assert listed("A.B") == ["1.0+cpu", "2019.0"]
+    assert [one.allows("3.7") for one in indexes.of().uploads("a-b")] == [False, True, True]
+
+
+def test_an_index_that_has_moved(index, install, monkeypatch):
+    index.add("a", "1.0")
+    monkeypatch.setenv("PIP_INDEX_URL", f"http://{index.host}/moved")
+    assert install("a") == {"a": "1.0"}
+
+
+@pytest.mark.parametrize("place", ["netrc", "url"])
+def test_a_login(index, install, monkeypatch, tmp_path, place):
+    index.add("a", "1.0")
+    index.login = "me:p@ss"
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    password = "p@ss" if place == "netrc" else "stale"
+    (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login me password {password}\n")
+    if place == "url":
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://me:p%40ss@{index.host}/simple")
+    assert install("a") == {"a": "1.0"}
+
+
+def test_a_wrong_login_is_called_that_and_is_not_shown(index, install, monkeypatch):
+    index.login = "me:right"
+    monkeypatch.setenv("PIP_INDEX_URL", f"http://me:hunter2@{index.host}/simple")
+    with pytest.raises(UserError, match=r"wants a login.*401") as raised:
+        install("a")
+    assert "hunter2" not in str(raised.value) and not isinstance(raised.value, NotInstallable)
+
+
+def test_a_503_is_tried_again_and_is_then_the_machines_fault(index, install):
+    index.add("a", "1.0")
+    index.failures = 3
+    with pytest.raises(MachineFault, match="503"):
+        install("a")
+    index.failures = 1
+    assert listed() == ["1.0"]
+
+
+def test_an_index_in_a_bucket_says_403_for_what_it_lacks(index, monkeypatch):
+    index.add("a", "1.0")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"http://{index.host}/bucket")
+    assert listed() == ["1.0"]
+    with pytest.raises(UserError, match="403"):
+        listed("b")
+
+
+def test_pip_pools_its_indexes_and_uv_takes_the_first(index, monkeypatch, tmp_path):
+    index.add("a", "9.0")
+    with Index(None, tmp_path / "private") as private:
+        private.add("a", "1.0")
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", private.url)
+        assert listed() == ["1.0", "9.0"]
+        monkeypatch.setenv("UV_INDEX", f"ours={private.url}")
+        assert listed() == ["1.0"]
+
+
+def test_no_index_with_a_folder_of_wheels_that_is_written_to(index, install, monkeypatch):
+    index.add("a", "1.0", needs=["b"])
+    index.add("b", "1.0")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(index.folder))
+    assert install("a") == {"a": "1.0", "b": "1.0"} and not index.asked
+    index.add("a", "1.0")
+    monkeypatch.setenv("PIP_RETRIES", "1")  # for a new client, as a new search has
+    assert install("a") == {"a": "1.0"}
+
+
+def test_a_plain_version_is_not_met_by_a_local_one(index, install):
+    for version in ("2.0", "2.0+cpu", "2.0+rocm"):
+        index.add("a", version)
+    assert [install(f"a=={one}")["a"] for one in ("2.0", "2.0+cpu")] == ["2.0", "2.0+cpu"]
+
+
+def test_a_requirements_file_with_all_that_pip_takes(index, install, tmp_path, monkeypatch):
+    (folder := tmp_path / "my project").mkdir()
+    for path, text in project("own", needs=['c ; extra == "more"']).items():
+        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / path).write_text(text)
+    index.releases("c", 1, 1)
+    with Index(None, folder) as other:
+        absolute, relative = other.add("d", "1.0"), other.add("e", "1.0")
+        other.add("b", "1.0")
+        monkeypatch.setenv("OTHER", other.host)
+        (folder / "limits.txt").write_text("c<1.1")
+        lines = ["--extra-index-url http://${OTHER}/simple", "b  # there", "-e .[more]"]
+        lines += [str(absolute), f"index/{relative.name}", "-climits.txt"]
+        (folder / "needs.txt").write_text("\n".join(lines))
+        monkeypatch.chdir(folder)
+        found = install(file=folder / "needs.txt")
+    assert found == dict.fromkeys(["own", "b", "c", "d", "e"], "1.0")
+
+
+def test_dependencies_are_of_the_day(index, install):
+    index.add("a", "1.0", day="2019-01-10", needs=["then", "again>=1", "late>=2", "undated"])
+    for name, days in {
+        "then": ["2018-01-01", "2019-01-10", "2019-01-11"],
+        "again": ["2022-07-09", "2022-07-09"],  # as all of atomicwrites was uploaded again
+        "late": ["2018-01-01", "2019-01-12", "2024-01-01"],
+        "undated": [None, None],
+        "pinned": ["2018-01-01", "2023-01-01", "2024-01-01"],
+    }.items():
+        for number, of in enumerate(days, 1):
+            index.add(name, f"{number}.0", day=of)
+    others = dict.fromkeys(["then", "again", "late", "undated", "pinned"], "2.0")
+    assert install("a==1.0", "pinned==2.0", as_of="2019-01-10") == {"a": "1.0", **others}
+
+
+def test_a_source_archive_gets_the_tools_of_its_day_but_a_setuptools_that_works(index, install):
+    for name, version, of in [
+        *(("setuptools", "34", "2017-01-01"), ("setuptools", "57", "2021-05-22")),
+        *(("cython", "0.25", "2016-12-01"), ("cython", "3.0", "2023-07-17")),
+        ("setuptools", "99", "2099-01-01"),
+    ]:
+        index.add(name, version, day=of)
+    check = "import setuptools as s, cython as c; assert (s.VERSION, c.VERSION) == ('57', '0.25')"
+    files = project("a", on_build=check, build_needs=["setuptools", "cython"])
+    index.add_source("a", "1.0", files, day="2017-02-01")
+    assert install("a", as_of="2017-02-01") == {"a": "1.0"}
+
+
+def test_under_a_later_python_a_wheel_is_better_than_compiling():
+    def wheel(version, python, of):
+        return pages.upload(f"a-{version}-{python}-none-any.whl", day=day(of))
+
+    files = [wheel(1, "cp37", "2019-01-01"), wheel(2, "cp39", "2020-11-01")]
+    files.append(wheel(3, "cp39", "2021-01-01"))
+    seen = {p: len(AsOf(day("2019-06-01"), p).out("a", files)) for p in ("3.7", "3.9")}
+    assert seen == {"3.7": 1, "3.9": 2}
+
+
+def test_what_can_not_be_had_on_any_day_is_not_installable(index, install):
+    index.add("a", "1.0", day="2019-01-01", needs=["b>5"])
+    index.add("b", "1.0", day="2018-01-01")
+    index.add("b", "2.0", day="2024-01-01")
+    with pytest.raises(NotInstallable, match="b>5"):
+        install("a==1.0", as_of="2019-01-01")
+
+
+def test_the_mirror_serves_only_the_installer_and_only_what_is_listed(index):
+    file = index.add("a", "1.0")
+    (index.folder / "unlisted").write_text("private")
+    with Mirror(indexes.of(), AsOf()).on_port() as url:
+        assert requests.get(f"{url}a/{file.name}").content == file.read_bytes()
+        assert requests.get(f"{url}a/unlisted").status_code == 404
+        assert requests.get(f"http://{url.partition('@')[2]}a/").status_code == 401
+
+
+def test_a_download_is_checked_against_its_hash(index, tmp_path):
+    index.add("a", "1.0").write_text("cut short")
+    with pytest.raises(MachineFault, match="another hash"):
+        indexes.of().download(indexes.of().uploads("a")[0], tmp_path / "a.whl")
+
+
+def test_a_packages_record_names_no_file_outside_its_environment(tmp_path):
+    (record := tmp_path / "lib/python3.9/site-packages/a-1.0.dist-info").mkdir(parents=True)
+    (record / "RECORD").write_text(f"a/x.py,,\n{tmp_path.parent}/y,,\na/../../../../../z,,\n")
+    assert environments.files_of(tmp_path, ["a"]) == [record.parent / "a/x.py"]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(
+    st.lists(st.sampled_from(["a", "h5py", "2to3", "v1"]), min_size=1, max_size=3).map("-".join),
+    st.builds(
+        "{}.{}{}{}".format,
+        *(st.integers(0, 2030), st.integers(0, 20)),
+        *(st.sampled_from(["", "rc1", "-1", ".post2"]), st.sampled_from(["", "+cu118"])),
+    ),
+)
+def test_a_files_name_gives_its_package_and_version(name, version):
+    wheel = f"{name.replace('-', '_')}-{version.replace('-', '_')}-py2.py3-none-any.whl"
+    for file in (wheel, f"{name}-{version}.tar.gz"):
+        found = pages.upload(f"https://host/{file.replace('+', '%2B')}#sha256=00")
+        assert (found.package, found.version, found.file) == (name, Version(version), file)
