@@ -40,6 +40,7 @@ def run(plan: Plan, task: Task) -> None:
     conclusion.record(plan, task, account, finished=True)
     if steps := conclusion.findings(task, account).steps:
         gather.explain(task, steps)
+        conclusion.record(plan, task, account, finished=True)  # the advice may have changed
 
 
 def _variants(plan: Plan, task: Task) -> list[Variant]:

@@ -10,7 +10,7 @@ from bisector.commands import advice, command_lines
 from bisector.commands.plan import Plan
 from bisector.commands.portable import portable
 from bisector.core.errors import Failure
-from bisector.core.events import Blame, Concluded
+from bisector.core.events import Blame, Concluded, Explained, Started
 from bisector.core.records import AccountPart, Change, MendedStep
 from bisector.core.versions import final_releases
 from bisector.history import fate
@@ -47,14 +47,20 @@ def record(plan: Plan, task: Task, account: Account, finished: bool) -> None:
         said.reproduce = command_lines.line(task.request, **how)
         said.portable = portable(plan, **how)
     if finished:
-        said.advice = advice.for_findings(plan, task, found, account.unsearched())
+        said.advice = advice.for_findings(plan, task, found, _worth_searching(task, account))
     for step in (*(part.step for part in parts), *found.mended):
         back = step.cancelled_by.blamed if step.cancelled_by else []
         task.about(step.project).introduce([*step.blamed[:1], *step.blamed[-1:], *back[-1:]])
     task.introduce(found.suspects)
-    earlier = task.journal.all[-1]
+    earlier = next(e for e in reversed(task.journal.all) if isinstance(e, Concluded | Started))
     if replace(said, at=earlier.at) != earlier:
         task.journal.add(said)
+
+
+def _worth_searching(task: Task, account: Account) -> list[Step]:
+    """Steps between releases; but not where the evidence points at how a wheel was built."""
+    built = {one.culprit for one in task.journal.of(Explained) if one.facts.get("wheel_differs")}
+    return [step for step in account.unsearched() if step.after.rev not in built]
 
 
 def _entry(task: Task, part: Part) -> AccountPart:

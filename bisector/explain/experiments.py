@@ -11,8 +11,8 @@ from bisector.core.records import Revert, Submodule
 from bisector.history import derive, diffs
 from bisector.history.submodules import LostPin
 from bisector.narrow import mends
+from bisector.narrow.again import checking
 from bisector.narrow.findings import Findings, Step, at_the_tip, part_of, size
-from bisector.narrow.stage import checking
 from bisector.narrow.task import EndFails, Task
 from bisector.profiles import clues
 

@@ -19,8 +19,8 @@ from bisector.core.evidence import Gathered, evidence
 from bisector.core.records import Lines
 from bisector.history import derive, diffs, hunks
 from bisector.history.hunks import Hunk
+from bisector.narrow.again import checking
 from bisector.narrow.findings import Step, size
-from bisector.narrow.stage import checking
 from bisector.narrow.task import EndFails, Task
 from bisector.profiles import clues
 from bisector.report.figures import amount, count, duration

@@ -6,9 +6,9 @@ from itertools import pairwise
 from bisector.candidates.source import like
 from bisector.core.events import Unpatched
 from bisector.narrow import benchmark, same_work
+from bisector.narrow.again import compare, remains
 from bisector.narrow.findings import Step, agree, size
 from bisector.narrow.gaps import Doubted, Gap, Line, Stands
-from bisector.narrow.stage import compare, remains
 from bisector.narrow.task import EndFails, Task
 
 # On a log scale. Two builds of the same code can differ by some percent, for good.

@@ -5,10 +5,10 @@ from dataclasses import replace
 from bisector.candidates.source import Candidate, like
 from bisector.core.events import Configured, Repinned
 from bisector.history import derive, settings
+from bisector.narrow.again import remains
 from bisector.narrow.blame import doubted
 from bisector.narrow.findings import Step
 from bisector.narrow.gaps import Doubted, Gap, Stands
-from bisector.narrow.stage import remains
 from bisector.narrow.task import Task
 
 

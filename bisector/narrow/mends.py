@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from bisector.candidates.source import Candidate, like
 from bisector.history import copies, derive, undoing
+from bisector.narrow.again import checking, compare
 from bisector.narrow.findings import Findings, Step, at_the_tip, margin, part_of, size
 from bisector.narrow.gaps import Doubted, Gap, Moves, Reversed, Ruling, Stands
-from bisector.narrow.stage import checking, compare
 from bisector.narrow.task import EndFails, Task
 from bisector.strategy import sprint
 

@@ -13,9 +13,9 @@ from bisector.candidates.source import Candidate, Source
 from bisector.candidates.swaps import Swaps
 from bisector.core.events import Installed, SetUp
 from bisector.core.versions import as_version
+from bisector.narrow.again import remains
 from bisector.narrow.findings import Findings, Step
 from bisector.narrow.gaps import Gap, Line, Moves
-from bisector.narrow.stage import remains
 from bisector.narrow.task import EndFails, Task
 
 Unit = tuple[str, ...]  # packages that are swapped together

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from bisector.candidates.source import Source
 from bisector.candidates.standins import StandIns
+from bisector.narrow.again import compare
 from bisector.narrow.findings import Findings, Step, agree, part_of
 from bisector.narrow.gaps import Gap, Line, Moves, Unsettled
-from bisector.narrow.stage import Stage, compare
+from bisector.narrow.stage import Stage
 from bisector.narrow.suspects import Suspects
 from bisector.narrow.task import EndFails, Task
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Literal
 
 from bisector.candidates.commits import Commits
 from bisector.candidates.source import Candidate, Source
@@ -15,14 +14,13 @@ from bisector.core.cache import digest
 from bisector.core.events import Built, Run, StageDone, StageOpened
 from bisector.core.records import KILLED
 from bisector.measure.measurer import Variant
-from bisector.narrow.findings import Findings, Step, flipped, part_of, size
+from bisector.narrow.findings import Findings, Step, flipped, size
 from bisector.narrow.pacing import Pace
 from bisector.narrow.runs import Runs
-from bisector.narrow.task import EndFails, Task
+from bisector.narrow.task import Task
 from bisector.strategy import Change, Costs, Observation, Outcome, Search, Settings, Shift
 
 _WORTH_TELLING = 1 / 8  # of the ends' change: a smaller step may yet prove to be part of a slide
-_CHECK_RUNS = 400  # on one pair: as many as the search itself gives to a bracket
 _CAVEATS = {
     "drifted": "The machine's speed drifted across the fixed threshold during the search, so "
     "builds were judged against the ones run beside them.",
@@ -310,40 +308,3 @@ class Stage:
             line=self.line,
             source=self.source,
         )
-
-
-def checking(
-    task: Task,
-    step: Step,
-    title: str,
-    line: Sequence[Candidate],
-    back: bool = False,
-    part: float = 1 / 2,
-) -> Stage:
-    """Looks along a short line for a change like `step`, or with `back` for one the other way.
-
-    Only a change of this `part` of the step or more is looked for, so that finding none is quick.
-    """
-    faster = (step.change.change > 0) == task.journal.metric.higher_is_better
-    least = max(task.request.min_change / 2, min(0.5, -math.expm1(-part * size(step.change))))
-    direction = not faster if back else faster
-    return Stage(task, step.source, title, line, step.variant, direction, _CHECK_RUNS, least=least)
-
-
-def compare(
-    task: Task, step: Step, title: str, line: Sequence[Candidate], back: bool = False
-) -> Findings:
-    return checking(task, step, title, line, back).run()
-
-
-def remains(
-    task: Task, step: Step, title: str, pair: list[Candidate]
-) -> Literal["there", "gone", "unsettled", "unrun"]:
-    """Whether half of the step or more is there between these two."""
-    try:
-        found = compare(task, step, title, pair)
-    except EndFails:
-        return "unrun"
-    if any(part_of(step, again) > 1 / 2 for again in found.steps):
-        return "there"
-    return "unsettled" if found.verdict == "inconclusive" else "gone"

@@ -10,7 +10,7 @@ from support.repos import Repo
 
 from bisector.core.events import Noted, StageOpened
 from bisector.measure.measurer import Variant
-from bisector.narrow import stage
+from bisector.narrow import again, stage
 from bisector.narrow.narrowing import narrow
 
 
@@ -191,10 +191,10 @@ def test_runs_that_settle_nothing_do_not_say_that_a_step_is_gone(tmp_path, repo,
         source = task.project.commits(ends)
         pair = list(map(source.candidate, ends))
         (step,) = stage.Stage(task, source, "Ends", pair, Variant()).run().steps
-        assert stage.remains(task, step, "The same", pair) == "there"
-        assert stage.remains(task, step, "Level", [pair[0], pair[0]]) == "gone"
-        monkeypatch.setattr(stage, "_CHECK_RUNS", 3)
-        assert stage.remains(task, step, "Cut short", pair) == "unsettled"
+        assert again.remains(task, step, "The same", pair) == "there"
+        assert again.remains(task, step, "Level", [pair[0], pair[0]]) == "gone"
+        monkeypatch.setattr(again, "_CHECK_RUNS", 3)
+        assert again.remains(task, step, "Cut short", pair) == "unsettled"
 
 
 def test_each_search_draws_its_own_order_and_keeps_it(tmp_path, repo):
