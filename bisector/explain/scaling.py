@@ -21,7 +21,7 @@ _OWN_SIZES = ("operators", "batch_size")  # the parameters that are a built-in w
 _SHARES = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16)  # of the usual size
 _LARGER = (2, 4)  # only while the run before took no longer than
 _BRIEF = 0.5  # seconds
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 9
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 6
 _ASKED, _UNASKED = 120.0, 20.0  # seconds that it may take, or a quarter of the search's if more
 
 

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from bisector.core.evidence import Evidence, Row, evidence
+from bisector.report.figures import scaled
 
 Runs = Sequence[Mapping[str, float]]
 
@@ -27,6 +28,6 @@ def compare_phases(before: Runs, after: Runs, metric: str) -> list[Evidence]:
     sign = -1 if sum(growth[phase] for phase in judged) < 0 else 1
     order = sorted(seconds, key=lambda phase: (phase not in judged, -sign * growth[phase]))
     rows = [Row(name=_NAMES[p], before=seconds[p][0], after=seconds[p][1]) for p in order]
-    old, new = seconds[order[0]]
+    old, new = (scaled(time, "s") for time in seconds[order[0]])
     summary = f"The difference that matters most is in {_NAMES[order[0]]}"
-    return [evidence("phases", f"{summary}: {old:.3g} s, then {new:.3g} s.", "done", "s", rows)]
+    return [evidence("phases", f"{summary}: {old}, then {new}.", "done", "s", rows)]

@@ -1,6 +1,7 @@
 """Time by Python function, from the stacks that were sampled on two builds."""
 
 import math
+import re
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -23,7 +24,8 @@ class Name(NamedTuple):
     file: str = ""
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.file})" if self.file else self.name
+        file = re.sub(r"(?<![^/])\.[0-9a-f]{8}-", "", self.file)  # as our copy of a script is named
+        return f"{self.name} ({file})" if self.file else self.name
 
     @property
     def is_pythons(self) -> bool:
