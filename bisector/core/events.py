@@ -202,7 +202,7 @@ class StageDone(Event, tag="done"):
     stage: str
     settings: dict[str, float | None]
     steps: list[tuple[int, int]]
-    changed: list[int] | None = None  # the positions that differ from the good end, as is sought
+    changed: list[tuple[int, bool]] = []  # by position: whether it differs from the good end
 
 
 class Blame(Struct):

@@ -87,7 +87,10 @@ def package_into_versions(task: Task, gap: Gap, step: Step) -> Moves:
     versions = releases.line_of(swaps.context, name, first, last)
     pins = {str(version): {**before, name: f"{name}=={version}"} for version in versions}
     source = Swaps(swaps.inner, swaps.base, pins, name)
-    project = task.project_of(name, after) if task.project_of and name != PYTHON else None
+    beside, host = dict(after), swaps.inner.package
+    if host and swaps.base.kind == "wheel":  # the release whose dependency this is
+        beside.setdefault(host, f"{host}=={swaps.base.rev}")
+    project = task.project_of(name, beside) if task.project_of and name != PYTHON else None
     on = replace(gap.on, source=source, package=name, project=project, outer=None)
     with suppress(EndFails):
         yield on.finer("versions", f"Releases of {name}", list(pins), source.line(list(pins)))

@@ -190,14 +190,14 @@ class Stage:
         return replace(found, steps=steps, mended=mended, finished=False)
 
     def _record(self, outcome: Outcome) -> None:
-        """With the positions that differ from the good end, by the strategy's drift-free sizes."""
+        """With which candidates differ from the good end, by the strategy's drift-free sizes."""
         settings = {**asdict(self._settings()), "timeout": self.task.request.timeout}
         steps = sorted((step.position, len(step.among)) for step in self._findings(outcome).steps)
         halves = [size(Change(step.change, step.interval)) / 2 for step in outcome.culprits]
         limit, drops = min([settings["min_change"], *halves]), outcome.drops
         if self.task.request.find == "fix":
             drops = {index: drops[len(self.line) - 1] - drop for index, drop in drops.items()}
-        changed = sorted(self._order[index] for index, drop in drops.items() if drop > limit)
+        changed = sorted((self._order[index], drop > limit) for index, drop in drops.items())
         earlier = [done for done in self.journal.of(StageDone) if done.stage == self.id]
         done = StageDone(self.id, settings, steps, changed, at=earlier[-1].at if earlier else 0)
         if [done] != earlier[-1:]:

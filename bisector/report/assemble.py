@@ -187,8 +187,8 @@ def _label(journal: Outline, stage: str, position: int) -> Literal["good", "bad"
     found = [done for done in journal.of(events.StageDone) if done.stage == stage and done.steps]
     if not journal.culprits or not found:
         return None
-    if found[-1].changed is not None:
-        return "bad" if position in found[-1].changed else "good"
+    if changed := dict(found[-1].changed):
+        return None if position not in changed else "bad" if changed[position] else "good"
     start, width = found[-1].steps[0]
     if start <= position < start + width - 1:
         return None

@@ -33,7 +33,7 @@ class Sprint:
         self._settings = settings
         self._ends: list[float] = []  # their levels
         self._sides: tuple[list[float], list[float]] = ([], [])  # those of the bracket's two builds
-        self._last = n - 1
+        self._tried: set[int] = set()
         self.bracket: Span = (0, n - 1)
         self.is_over = settings.threshold is not None
         self.outcome: Outcome | None = None
@@ -56,6 +56,7 @@ class Sprint:
     def add(self, run: Observation) -> None:
         if self.is_over:
             return
+        self._tried.add(run.index)
         if run.value is None or not self._fits(run.index, math.log(run.value)):
             self.is_over = True
         elif self._confirmed == len(self._order):
@@ -94,7 +95,7 @@ class Sprint:
         found = _change(step, unit * math.sqrt(1 / len(old) + 1 / len(new)))
         sure = 1 - 1 / _orders(len(self._order))
         culprit = Culprit(low, [high], found.change, found.interval, sure)
-        drops = {index: step * (index >= high) for index in (0, low, high, self._last)}
+        drops = {index: step * (index >= high) for index in self._tried}
         return Outcome("culprit", [culprit], _change(whole, unit * math.sqrt(2)), drops=drops)
 
 

@@ -185,3 +185,5 @@ def test_a_large_drop_with_cheap_builds_takes_few_runs(cli, tmp_path):
     result = cli(*searching(repo, *QUIET))
     assert (result.blamed, result.report["counts"]["runs"]) == ([[repo.revs[41]]], 15)
     assert result.report["culprits"][0]["confidence"] >= 0.99
+    labels = {row["position"]: row["label"] for row in result.report["measurements"]}
+    assert labels == {at: "good" if at < 41 else "bad" for at in labels}
