@@ -8,16 +8,20 @@ CUPTI := $(foreach part,cupti runtime crt,'nvidia-cuda-$(part)==13.*') \
 	$(foreach part,cupti runtime nvcc,nvidia-cuda-$(part)-cu12)
 OFFLINE := $(if $(wildcard wheelhouse),PIP_NO_INDEX=1 PIP_FIND_LINKS='$(CURDIR)/wheelhouse')
 
-.PHONY: demo test test-full test-gpu wheelhouse lint schema bench
+.PHONY: bytecode demo test test-full test-gpu wheelhouse lint schema bench
 
-demo: $(BIN)/mxbisect
+demo: bytecode
 	$(BIN)/mxbisect --good 1.0.0 --bad 1.4.1 --workload symbolblock --builds wheels \
 		--runner local --device cpu
 
-test: .venv/dev
+# The tests start mxbisect hundreds of times, which is slow where Python may keep no bytecode.
+bytecode: $(BIN)/mxbisect
+	$(BIN)/python -m compileall -q bisector
+
+test: .venv/dev bytecode
 	$(BIN)/pytest -n 2 --dist worksteal
 
-test-full: .venv/dev
+test-full: .venv/dev bytecode
 	$(BIN)/pytest -n 2 --dist worksteal -m "not gpu"
 
 # With no network, first run `make wheelhouse` on a machine that has one, and bring that folder.

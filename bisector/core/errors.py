@@ -24,6 +24,10 @@ class GpuUnfit(UserError):
         super().__init__(f"{cause} {ways_out}")
 
 
+class NoImage(UserError):
+    """The base image is neither in the engine nor to be had from its registry."""
+
+
 class Cancelled(Exception):
     """The work is no longer wanted, or its time has run out."""
 

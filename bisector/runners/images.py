@@ -9,14 +9,10 @@ from docker.errors import APIError, ImageNotFound
 
 import docker
 from bisector.core import assets
-from bisector.core.errors import UserError
+from bisector.core.errors import NoImage
 from bisector.core.progress import Progress
 from bisector.runners.containers import DockerRunner, engine_faults
 from bisector.runners.engine import Engine
-
-
-class NoImage(UserError):
-    """The base image is neither in the engine nor to be had from its registry."""
 
 
 def has(client: docker.DockerClient, base: str) -> bool:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from bisector.core.context import Context
-from bisector.core.errors import UserError
+from bisector.core.errors import NoImage, UserError
 from bisector.core.gpus import Gpu
 from bisector.projects.mxnet import cuda
 from bisector.projects.mxnet.cuda import Cuda
 from bisector.projects.mxnet.facts import FACTS, in_every_spelling
-from bisector.runners import choice, images
+from bisector.runners import choice
 from bisector.runners.base import Job
 from bisector.runners.choice import RunnerChoice
 
@@ -113,7 +113,7 @@ def _bridged(
 def _runner(context: Context, image: str) -> RunnerChoice:
     try:
         return choice.choose(context, image)
-    except images.NoImage as error:
+    except NoImage as error:
         raise cuda.Unfit(str(error)) from error
 
 

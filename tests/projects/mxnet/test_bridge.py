@@ -17,6 +17,7 @@ from bisector.builds import conda
 from bisector.candidates.source import Install
 from bisector.core.cache import Cache
 from bisector.core.context import Context
+from bisector.core.errors import NoImage
 from bisector.core.gpus import Gpu
 from bisector.core.output import UNSUPPORTED, marked
 from bisector.core.progress import Progress
@@ -96,7 +97,7 @@ def test_an_image_that_still_exists_is_preferred(
 ):
     def check(client, image):
         if not image.startswith(pulled):
-            raise images.NoImage(f"{image} is gone.")
+            raise NoImage(f"{image} is gone.")
 
     monkeypatch.setattr(images, "check", check)
     monkeypatch.setattr(Engine, "check_attaches", lambda *_: None)
