@@ -147,7 +147,7 @@ def test_a_terminal_gets_a_live_panel_and_no_color_is_honoured(cli, repo, no_col
         with suppress(OSError):
             while chunk := os.read(leader, 1 << 16):
                 shown += chunk
-    assert b"candidate(s) left" in shown and b"Running " in shown and b"\x1b[2K" in shown
+    assert b"candidates left" in shown and b"Running " in shown and b"\x1b[2K" in shown
     assert (b"31m" in shown) != bool(no_color)
 
 

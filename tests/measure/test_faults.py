@@ -23,6 +23,7 @@ def test_a_timeout_that_the_good_end_only_just_meets_blames_nobody(cli, tmp_path
     assert cli(*searching(repo, "--timeout", "6s", run=run)).refused("a longer --timeout")
 
 
+@pytest.mark.full
 def test_timed_out_runs_are_made_again_with_a_longer_limit(cli, tmp_path):
     repo = project(tmp_path / "p", 1, {1: {"late": 1}})
     run = f"[ ! -e late -o -e {tmp_path}/quick ] || sleep 600; sh bench.sh"

@@ -27,6 +27,7 @@ def test_mix_finds_a_python_commit_with_no_compile_but_the_ends(mx, tmp_path, ru
     assert "Shortcut `mix`: the change follows the Python" in result.text
 
 
+@pytest.mark.full
 def test_mix_confirms_a_commit_that_changes_more_than_python(mx, tmp_path):
     repo = Shaped(tmp_path)
     parent = repo.compiled(2)[-1]
@@ -155,7 +156,10 @@ def profiled_history(tmp_path, slow_in_parse):
     return project(tmp_path / "p", 64, changes)
 
 
-@pytest.mark.parametrize(("slow_in_parse", "culprit", "builds"), [(True, 37, 6), (False, 23, 11)])
+@pytest.mark.parametrize(
+    ("slow_in_parse", "culprit", "builds"),
+    [(True, 37, 6), pytest.param(False, 23, 11, marks=pytest.mark.full)],
+)
 def test_suspects_are_built_first_and_never_change_the_answer(
     cli, tmp_path, slow_in_parse, culprit, builds
 ):

@@ -56,6 +56,7 @@ def test_a_yanked_post_release_is_not_what_its_release_means(mx, index):
     assert plan["candidates"] == "2 wheels: 1.0, 1.1"
 
 
+@pytest.mark.full
 def test_without_dates_an_end_gets_what_it_declares_if_todays_break_it(mx, index):
     index.releases("b", 1, 1, 1)
     index.releases("a", 1, 0.5, needs=["b>=1.1"], code="import b\nassert b.VERSION == '1.1'")

@@ -62,6 +62,7 @@ def test_then_the_commits_of_the_repository_that_its_metadata_names(mx, index, t
     assert (result.blamed, found(result)[0][0]) == ([[culprit]], plain(A))
 
 
+@pytest.mark.full
 def test_a_dependency_is_held_where_both_ends_accept_one(mx, index):
     index.releases(B, 1, 0.2)
     index.add(A, "1.0", needs=[f"{B}<1.1"])
@@ -79,6 +80,7 @@ def test_where_a_dependency_changes_at_the_step(mx, index, own_fault):
     assert found(result) == [(plain(A if own_fault else B), "1.0", "1.1")]
 
 
+@pytest.mark.full
 def test_a_script_that_does_not_use_the_package_clears_nothing(mx, index):
     index.releases(A, 1, 0.5)
     (mx.cwd / f"{A}.py").write_text("SPEED = 1")

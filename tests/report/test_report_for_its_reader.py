@@ -116,7 +116,7 @@ def test_a_profile_leads_with_a_new_function_and_not_its_callers(cli, tmp_path):
     result = cli(
         *searching(repo, "--evidence", "profile", "--min-change", "30%", good="main^", run=run)
     )
-    assert result.evidence("functions")["summary"].startswith("resolve (lib.py) went from 0 ms")
+    assert result.evidence("functions")["summary"].startswith("resolve (lib.py) went from 0 s")
 
 
 def test_a_profile_that_could_not_be_made_says_why(cli, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from support.cli import nothing_is_labelled, until
 from support.proxy import EngineProxy
 from support.repos import project, searching
@@ -13,6 +14,7 @@ from bisector.runners.base import Job
 SLOW = {"speed": 50}
 
 
+@pytest.mark.full
 def test_the_docker_engine_goes_away(cli, tmp_path, base_image):
     repo, proxy = project(tmp_path / "p", 4, {2: SLOW}), EngineProxy(tmp_path / "engine")
     proxy.open()
