@@ -8,6 +8,7 @@ from functools import cache
 from bisector.history.repository import Store
 
 _MOST_FILES = 200  # of a larger commit, only these are looked at
+_MOST_COMMITS = 20  # of those that touch its files next, since a revert comes soon
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,18 @@ class Loss:
 
     index: int
     reverted: bool
+
+
+def interruption(store: Store, old: str, new: str, later: Sequence[str]) -> int | None:
+    """The first of `later` to revert what was done from `old` to `new`, though it may come back."""
+    paths = store.changed_paths(new, old)[:_MOST_FILES]
+    if not (later and paths):
+        return None
+    listing = ("--literal-pathspecs", "rev-list", "--full-history", later[-1], f"^{new}", "--")
+    touching = set(store.git(*listing, *paths).split())
+    places = [at for at, rev in enumerate(later) if rev in touching][:_MOST_COMMITS]
+    losses = ((at, loss(store, old, new, [later[at]])) for at in places)
+    return next((at for at, lost in losses if lost and lost.reverted), None)
 
 
 def loss(store: Store, old: str, new: str, later: Sequence[str]) -> Loss | None:

@@ -22,7 +22,7 @@ class _Hop(NamedTuple):
     """Two neighbours on the way from the good end to the bad, where a step may be undone."""
 
     sides: tuple[str, str]
-    is_exact: bool  # the lines are put back as they were
+    is_exact: bool  # the lines are put back as they were, and stay so
     comes_first: bool = False
 
 
@@ -98,6 +98,10 @@ def _hops(task: Task, gap: Gap, step: Step) -> Iterator[_Hop]:
     onward, back = route[route.index(far) :], route[route.index(near) :: -1]
     if loss := undoing.loss(repo, near, far, onward[1:]):
         yield _Hop((onward[loss.index], onward[loss.index + 1]), loss.reverted)
+    elif (
+        not step.backwards and (at := undoing.interruption(repo, near, far, onward[1:])) is not None
+    ):
+        yield _Hop((onward[at], onward[at + 1]), False)  # so its second landing is to blame
     if (loss := undoing.loss(repo, far, near, back[1:])) and loss.reverted:
         yield _Hop((back[loss.index + 1], back[loss.index]), True, comes_first=True)
     for twin in copies.twins(repo, step.commit, onward) if step.backwards and step.commit else ():

@@ -140,6 +140,15 @@ def test_a_commit_with_the_same_subject_is_no_backport(tmp_path, repo):
     assert account.rest().change == pytest.approx(0, abs=0.02)
 
 
+@pytest.mark.parametrize("before", [0, 9])
+def test_a_slowdown_that_is_landed_twice_counts_once(tmp_path, repo, before):
+    repo.pad(before)
+    revert = repo.again("revert", repo.padded({"times/a": 1.4}))
+    other = repo.padded({"times/b": 1.4})
+    second = repo.again("revert", revert)
+    assert parts(searched(tmp_path, repo)[1]) == [("culprit", other), ("culprit", second)]
+
+
 def test_a_commit_that_only_takes_back_a_speed_up_is_not_blamed(tmp_path, repo):
     culprit = repo.padded({"times/a": 1.5})
     gain = repo.padded({"times/b": 0.667})

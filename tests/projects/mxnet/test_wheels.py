@@ -123,7 +123,9 @@ def test_a_switch_that_brings_the_speed_back_is_reported(mx):
         "train.py",
     ]
     summary = mx(*flags, *LOCAL).evidence("switches")["summary"]
-    assert summary == "A workaround: MXNET_USE_OPERATOR_TUNING=0 changes the bad end by +150%."
+    assert (
+        summary == "A workaround: MXNET_USE_OPERATOR_TUNING=0 makes the bad end 2.5 times faster."
+    )
 
 
 @pytest.mark.full
