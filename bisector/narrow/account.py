@@ -220,8 +220,13 @@ def _stretches(back: Step, holder: Gap) -> list[tuple[str, str]]:
         return []  # the search that saw it looked on both sides
     place = {rev: at for at, rev in enumerate(holder.line.revs)}
     known = [*seen, *(undoing.sides for gap in gaps if (undoing := _back(gap)))]
-    known += [gap.sides for gap in gaps if not (gap.step and gap.on.kind == "fork")]
-    spans = [(place[old], place[new]) for old, new in known if old in place and new in place]
+    known += [gap.sides for gap in gaps if gap.step and gap.on.kind != "fork"]
+    spans, stretches = (
+        [(place[old], place[new]) for old, new in sides if old in place and new in place]
+        for sides in (known, [gap.sides for gap in gaps if not gap.step])
+    )
+    # A stretch that has this very gain in it may only have looked level.
+    spans += [(start, end) for start, end in stretches if not start <= place[back.sides[0]] < end]
     cuts = {0, len(place) - 1, *chain(*spans)}
     cuts.update(place[rev] for gap in gaps for rev in gap.sides if rev in place)
     free = [(a, b) for a, b in pairwise(sorted(cuts)) if not any(s <= a < e for s, e in spans)]

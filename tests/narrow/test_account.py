@@ -128,6 +128,17 @@ def test_a_fix_that_both_ends_have_hides_nothing(tmp_path, repo, slow_first, cop
     assert parts(searched(tmp_path, repo)[1]) == [("culprit", culprit)]
 
 
+def test_a_stretch_that_was_level_is_searched_again_around_a_backport(tmp_path, repo):
+    repo.branch("release")
+    fix = repo.padded({"times/fix": 0.667})
+    repo.good = repo.back()
+    hidden = repo.padded({"times/a": 1.5})
+    repo.again("cherry-pick", fix)
+    repo.pad(8)
+    second = repo.again("revert", repo.again("revert", repo.padded({"times/b": 1.8})))
+    assert parts(searched(tmp_path, repo)[1]) == [("culprit", hidden), ("culprit", second)]
+
+
 def test_a_commit_with_the_same_subject_is_no_backport(tmp_path, repo):
     repo.branch("release")
     fix = repo.padded({"times/fix": 0.5}, "Fix perf")
