@@ -52,8 +52,8 @@ def record(plan: Plan, task: Task, account: Account, finished: bool) -> None:
         back = step.cancelled_by.blamed if step.cancelled_by else []
         task.about(step.project).introduce([*step.blamed[:1], *step.blamed[-1:], *back[-1:]])
     task.introduce(found.suspects)
-    earlier = next(e for e in reversed(task.journal.all) if isinstance(e, Concluded | Started))
-    if replace(said, at=earlier.at) != earlier:
+    since = (one for one in reversed(task.journal.all) if isinstance(one, Concluded | Started))
+    if not (earlier := next(since, None)) or replace(said, at=earlier.at) != earlier:
         task.journal.add(said)
 
 

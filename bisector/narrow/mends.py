@@ -22,8 +22,9 @@ class _Hop(NamedTuple):
     """Two neighbours on the way from the good end to the bad, where a step may be undone."""
 
     sides: tuple[str, str]
-    is_exact: bool  # the lines are put back as they were, and stay so
+    is_exact: bool  # the lines are put back as they were
     comes_first: bool = False
+    is_relanded: bool = False  # so the step stands unless the revert is seen to undo it
 
 
 def reverted(task: Task, step: Step, undone: str | None = None) -> tuple[Findings, bool] | None:
@@ -84,7 +85,8 @@ def undone_by_lines(task: Task, gap: Gap, step: Step) -> Ruling | None:
             return Reversed(back, hop.comes_first)
         # Where its lines went and the speed stayed, something else keeps up a slowdown's cost.
         # A fix, though, is not missing from an end that has it.
-        if hop.is_exact and (step.backwards or not found or found.verdict != "no_regression"):
+        is_kept_up = found and found.verdict == "no_regression" and not step.backwards
+        if hop.is_exact and not (hop.is_relanded or is_kept_up):
             doubt = Doubted(
                 f"The speed changes at {step.after.name}, but both ends are the same in its lines, "
                 f"and no change back could be measured at {hop.sides[1][:10]}. So no commit is "
@@ -101,7 +103,7 @@ def _hops(task: Task, gap: Gap, step: Step) -> Iterator[_Hop]:
     elif (
         not step.backwards and (at := undoing.interruption(repo, near, far, onward[1:])) is not None
     ):
-        yield _Hop((onward[at], onward[at + 1]), False)  # so its second landing is to blame
+        yield _Hop((onward[at], onward[at + 1]), True, is_relanded=True)
     if (loss := undoing.loss(repo, far, near, back[1:])) and loss.reverted:
         yield _Hop((back[loss.index + 1], back[loss.index]), True, comes_first=True)
     for twin in copies.twins(repo, step.commit, onward) if step.backwards and step.commit else ():

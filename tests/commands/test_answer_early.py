@@ -50,7 +50,7 @@ def test_a_search_stopped_while_it_looks_for_the_speed_up_has_its_answer(cli, tm
 
 
 def test_commits_on_a_slide_are_not_labelled_good(cli, tmp_path):
-    slide = {n: {f"speed{n}": 0.975} for n in range(1, 21)}
+    slide = {n: {f"speed{n}": 0.98} for n in range(1, 21)}
     repo = project(tmp_path / "p", 24, {**slide, 23: {"speed": 70}}, BENCH)
     report = cli(*searching(repo, *QUIET)).report
     assert [part["kind"] for part in report["account"]] == ["slide", "culprit", "unexplained"]

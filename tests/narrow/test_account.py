@@ -3,6 +3,8 @@
 import math
 import random
 from functools import cache
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from support.fakes import fake_task
@@ -52,7 +54,8 @@ class Costed(Repo):
 def searched(tmp_path, repo, **options):
     """Every account on the way as (finished, blamed), the last one whole, and the journal."""
 
-    with fake_task(tmp_path, repo, lambda rev: speed(rev), **options) as task:
+    seeded = patch.object(stage, "secrets", SimpleNamespace(randbits=lambda _: 0))
+    with seeded, fake_task(tmp_path, repo, lambda rev: speed(rev), **options) as task:
 
         @cache
         def speed(rev):
