@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from bisector.builds.pythons import Python
@@ -20,6 +21,7 @@ from bisector.projects.mxnet.bridge import bridge_files
 from bisector.projects.mxnet.era import Era, version_of
 from bisector.projects.mxnet.facts import FACTS, covers
 from bisector.projects.mxnet.recipe import LIBRARY, LibraryRecipe, library_folder, switches, using
+from bisector.runners.base import Runner
 
 _PATHS = FACTS["paths"]
 
@@ -175,3 +177,15 @@ def _rules(era: Era, options: Mapping[str, str]) -> Rules:
         nested_submodules=tuple(FACTS["nested_submodules"]),
         may_lack_nested=True,
     )
+
+
+class Guess(MxnetCommits):
+    """Another way to make the commits of `full`, which runs them at the same path."""
+
+    def __init__(self, full: MxnetCommits) -> None:
+        super().__init__(full.era)
+        self._full, self._place = full, full._place
+
+    @cached_property
+    def runner(self) -> Runner:
+        return self._full.runner
