@@ -36,7 +36,7 @@ def dispatch(parsed: argparse.Namespace) -> int:
     if request.command == "step":
         with Display().shown() as display:
             return step.run(request, display)
-    return _job(check.as_search(request) if request.command == "check" else request)
+    return _job(request)
 
 
 def _job(request: Request) -> int:
@@ -48,6 +48,8 @@ def _job(request: Request) -> int:
             Display().shown() as display,
             closing(Cache(request.cache_dir, request.cache_limit)) as cache,
         ):
+            if request.command == "check":
+                request = check.as_search(request, cache, display)
             plan = plans.make(request, cache, display)
             if request.dry_run:
                 return _print_plan(dry_run.describe(plan), request.json)

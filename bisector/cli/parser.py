@@ -11,7 +11,7 @@ from bisector.core.request import GROUPS, OPTIONS
 
 COMMANDS = {
     "run": "find what made it slower, and write the report (the default)",
-    "check": "for a pull request: is HEAD slower than where it left --base?",
+    "check": "for a pull request: is the working tree slower than where it left --base?",
     "compare": "measure revisions side by side",
     "sweep": "measure every release in a range, and mark where the speed changed",
     "resume": "carry on a stopped search",

@@ -1,50 +1,53 @@
-"""`check`: a search from a pull request's merge base to its head."""
+"""`check`: a search from a pull request's merge base to the working tree."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
 
+from bisector.commands import changes
 from bisector.commands.plan import Plan
-from bisector.core.errors import UserError
-from bisector.core.inputs import words
+from bisector.core.cache import Cache
+from bisector.core.errors import UserError, nearest
+from bisector.core.progress import Progress
 from bisector.core.request import Request
-from bisector.history.git import Git
-from bisector.history.paths import matches
-from bisector.history.repository import checkout_root, is_url
+from bisector.history import working_tree
+from bisector.history.repository import Repository, checkout_root, is_url
 from bisector.report.shape import Report
 
 NOT_SLOWER, SLOWER, NOT_SETTLED = 0, 1, 4
-_PROSE = (
-    *("*.md", "*.rst", "*.adoc", "doc", "docs", ".github", ".gitignore", "LICEN[CS]E*"),
-    *("README*", "CHANGE*", "AUTHORS*", "NEWS*", "changelog.d"),
-)
 
 
-def as_search(request: Request) -> Request:
+def as_search(request: Request, cache: Cache, progress: Progress) -> Request:
     is_here = not request.repo or not is_url(request.repo)
     if not (root := checkout_root(Path(request.repo or request.cwd)) if is_here else None):
         raise UserError("`check` judges the current checkout, and this folder isn't in one.")
-    git, base = Git(root), str(request.base)
-    spellings = (name for name in (base, f"origin/{base}") if not name.startswith("-"))
-    known = [
-        name for name in spellings if git.maybe("rev-parse", "-q", "--verify", f"{name}^{{commit}}")
-    ]
-    if not known or not (fork := git.maybe("merge-base", known[0], "HEAD")):
-        problem = (
-            f"HEAD has no history in common with {base}" if known else f"There is no {base} here"
+    repo, base = Repository(str(root), cache, progress), str(request.base)
+    deepen = bool(repo.shallow) and not _fork(repo, base)
+    if deepen:
+        repo.deepen()
+    if not (fork := _fork(repo, base)):
+        if repo.find(base):
+            raise UserError(f"HEAD has no history in common with {base}.")
+        refs = repo.clone("for-each-ref", "--format=%(refname:short)").splitlines()
+        raise UserError(
+            f"There is no {base} here.{nearest(base, refs)} In CI, fetch the whole history "
+            "(`fetch-depth: 0`)."
         )
-        raise UserError(f"{problem}. In CI, fetch the whole history (`fetch-depth: 0`).")
-    return replace(request, command="run", repo=str(root), good=fork, bad="HEAD", builds="source")
+    bad = "HEAD" if repo.uncommitted == repo.working_tree.head else working_tree.NAME
+    search = replace(request, command="run", repo=str(root), good=fork, bad=bad)
+    return replace(search, builds="source", deepen=deepen)
+
+
+def _fork(repo: Repository, base: str) -> str | None:
+    tip = repo.find(base)
+    return tip and repo.git.maybe("merge-base", tip, repo.working_tree.head)
 
 
 def nothing_matters(plan: Plan) -> bool:
-    """Prose is taken not to, unless --paths or a command names it."""
-    request = plan.context.request
-    named = [*request.paths, *words(f"{request.run or ''} {request.build or ''}")]
-    named = [word for word in named if word.strip("./")]
-    changed = plan.project.repo.changed_paths(plan.revs[1], plan.revs[0])
-    heeded = filter(plan.source.heeds, changed)
-    return all(matches(path, *_PROSE) and not matches(path, *named) for path in heeded)
+    good, bad = plan.revs
+    if plan.source.kind != "commit":
+        return good == bad
+    return not changes.that_matter(plan, plan.project.repo.changed_paths(bad, good))
 
 
 def finish(report: Report, out: Path) -> int:

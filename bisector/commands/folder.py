@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import bisector
-from bisector.commands import bisection, command_lines, comparison, live
+from bisector.commands import bisection, changes, command_lines, comparison, live
 from bisector.commands import identity as identities
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
@@ -19,6 +19,7 @@ from bisector.core.context import Context
 from bisector.core.errors import Cancelled, Failure, UserError
 from bisector.core.events import Built, Event, Pairing, Run, SetUp, Started, Stopped
 from bisector.core.journal import Journal
+from bisector.history import working_tree
 from bisector.narrow.task import Task
 from bisector.report import assemble, bisect_log
 from bisector.report.shape import Report
@@ -34,6 +35,7 @@ def output_folder(plan: Plan) -> Path:
         return Path(request.out)
     words = [] if request.command == "run" else [request.command]
     words += [*(request.names or plan.revs)[:3], "run" if request.run else plan.workload.title]
+    words = ["tree" if word == working_tree.NAME else word for word in words]
     name = "-".join(re.sub(r"[^\w.]+", "_", word)[:20] for word in words)
     top, identity = Path(request.cwd, "mxbisect-out"), identities.of(plan)
     for folder in sorted(top.glob(f"{name}-*"), key=lambda folder: -folder.stat().st_mtime):
@@ -116,7 +118,7 @@ def _task(plan: Plan, journal: Journal) -> Iterator[Task]:
     context, request, progress = plan.context, plan.context.request, plan.context.progress
     context.on_build = journal.add
     progress.say(f"Runner: {plan.source.choice.describe()}. Device: {plan.device}.")
-    for note in plan.notes:
+    for note in [*plan.notes, *changes.left_out(plan)]:
         journal.note(note)
     journal.add_once(_set_up(plan))
     with ExitStack() as stack:
@@ -169,7 +171,7 @@ def _aliases(plan: Plan) -> dict[str, str]:
     request, repo = plan.context.request, plan.project.repo
     tags = repo.tag_names()
     shown = (one.rev for one in plan.candidates()) if request.command == "sweep" else plan.revs
-    typed = {repo.find(name): name for name in request.names}
+    typed = {repo.find(name): name for name in request.names if name != working_tree.NAME}
     names = {rev: typed.get(rev, "") for rev in shown}
     return {rev: tags.get(rev, "") if rev.startswith(name) else name for rev, name in names.items()}
 

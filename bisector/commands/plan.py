@@ -21,7 +21,7 @@ from bisector.core.journal import Journal
 from bisector.core.progress import Progress
 from bisector.core.request import Request
 from bisector.core.versions import as_version, is_date
-from bisector.history import named_scripts
+from bisector.history import named_scripts, working_tree
 from bisector.history.repository import Origin, checkout_root
 from bisector.measure import workload as workloads
 from bisector.measure.processes import ProcessMeasurer
@@ -109,7 +109,12 @@ def make(request: Request, cache: Cache, progress: Progress) -> Plan:
     for name in request.names:
         if name.startswith("-"):
             raise UserError(f"{name!r} is not a revision: one can't begin with a dash.")
+    if working_tree.NAME in request.names and not request.repo:
+        if not (root := checkout_root(Path(request.cwd))):
+            raise UserError("`.` is the working tree, and this folder isn't in one. Give --repo.")
+        request = replace(request, repo=str(root))
     origin = _origin(request, cache, progress)
+    origin.deepen = request.deepen
     tuning = machine.tuning(Mxnet.variables)  # which a project built on MXNet heeds too
     gpus = [] if request.device == "cpu" else find_gpus()
     context = Context(
@@ -265,8 +270,9 @@ def _ends(plan: Plan) -> list[str]:
     """The older first."""
     request, (good, bad) = plan.context.request, plan.revs
     if good == bad:
+        why = ": nothing is uncommitted" if working_tree.NAME in request.names else ""
         raise UserError(
-            f"{request.good} and {request.bad} are the same revision. Give two different ones."
+            f"{request.good} and {request.bad} are the same revision{why}. Give two different ones."
         )
     are_commits = plan.source.kind == "commit"
     plan.source.skipped()

@@ -34,13 +34,14 @@ class Request:
     revs: list[str] = field(default_factory=list)  # of `compare`
     pinned: list[str] = field(default_factory=list)  # what the names meant when it was begun
     began_on_cpu: bool = False  # so it stays there, whatever a GPU can do by now
+    deepen: bool = False  # the clone is too shallow for the job, so the rest is fetched
     args: list[str] = field(default_factory=list)  # what follows `--`
 
     good: str = option(HISTORY, "REV", "a tag, branch, commit, release or date that is fast; "
                        "default: look back for one",
                        default="", only=_RANGE, **_RESOLVED)
-    bad: str = option(HISTORY, "REV", "a later one that is slow; default: the newest",
-                      default="", only=_RANGE, **_RESOLVED)
+    bad: str = option(HISTORY, "REV", "a later one that is slow, or . for the working tree; "
+                      "default: the newest", default="", only=_RANGE, **_RESOLVED)
     base: str | None = option(HISTORY, "REV", "the branch that this one is to be merged into",
                               only=("check",), **_LOCAL)
     good_env: str | None = option(HISTORY, "PATH", "or the environment in which it is fast: a list "

@@ -9,7 +9,7 @@ from pathlib import Path
 from bisector.core.errors import Failure
 from bisector.core.files import decode
 from bisector.history import pins
-from bisector.history.git import Git
+from bisector.history.git import Git, listed
 from bisector.history.paths import Role, Rules, matches
 from bisector.history.repository import Repository, Store, TreeEntry
 from bisector.history.submodules import LostPin, Submodules, Unreachable
@@ -90,7 +90,7 @@ class Checkout:
             tree = commit
             if paths:
                 git("read-tree", commit)
-                git("update-index", "--force-remove", "-z", "--stdin", stdin=_listed(paths))
+                git("update-index", "--force-remove", "-z", "--stdin", stdin=listed(paths))
                 tree = git("write-tree", "--missing-ok")
             index.unlink(missing_ok=True)
             git("read-tree", "--reset", "-u", "--no-recurse-submodules", tree)
@@ -105,14 +105,10 @@ class Checkout:
                 raise
             write_all_but(spare)
             git("read-tree", commit)
-            rest = _listed(sorted(set(spare).difference(omitted)))
+            rest = listed(sorted(set(spare).difference(omitted)))
             git.using(None, GIT_NO_LAZY_FETCH="1").maybe(
                 "checkout-index", "-fz", "--stdin", stdin=rest
             )
-
-
-def _listed(paths: list[str]) -> bytes:
-    return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
 def check_out_file(store: Store, rev: str, path: str, folder: Path) -> None:

@@ -3,15 +3,10 @@
 import tempfile
 from collections.abc import Callable
 
-from bisector.history.git import Git
+from bisector.history.git import Git, signed
 from bisector.history.repository import Store
 
-# Fixed, so that the same derivation always has the same hash.
-_SIGNATURE = {
-    f"GIT_{role}_{part}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for part, value in {"NAME": "mxbisect", "EMAIL": "-", "DATE": "2000-01-01T00:00Z"}.items()
-}
+_SIGNATURE = signed("2000-01-01T00:00Z")
 
 
 def _derive(store: Store, base: str, edit: Callable[[Git], str | None]) -> str | None:

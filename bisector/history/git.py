@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # a missing git is reported below instead
@@ -14,6 +14,7 @@ from bisector.core.cache import remove
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.output import machine_fault
 
+US = "mxbisect"
 _SETTINGS = ("gc.auto=0", "maintenance.auto=false", "log.showSignature=false", "color.ui=false")
 _ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_FLUSH": "0"}
 
@@ -101,3 +102,14 @@ def as_variables(settings: Sequence[tuple[str, str]]) -> dict[str, str]:
     for number, (key, value) in enumerate(settings, start):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return env
+
+
+def signed(date: str) -> dict[str, str]:
+    """The variables for a commit of our own, whose hash must not depend on who makes it or when."""
+    parts = {"NAME": US, "EMAIL": "-", "DATE": date}
+    return {f"GIT_{role}_{part}": parts[part] for role in ("AUTHOR", "COMMITTER") for part in parts}
+
+
+def listed(paths: Iterable[str]) -> bytes:
+    """For `-z --stdin`."""
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)

@@ -4,18 +4,20 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.version import Version
 
 from bisector.core import locks
-from bisector.core.cache import Cache, digest, remove, write_atomically
+from bisector.core.cache import Cache, digest, write_atomically
 from bisector.core.errors import Failure, UserError, nearest
 from bisector.core.progress import Progress
 from bisector.core.records import Revision
 from bisector.core.versions import as_version, in_tag
-from bisector.history.git import Git, GitError, as_variables, without_login
+from bisector.history import clones, working_tree
+from bisector.history.git import US, Git, GitError, as_variables, without_login
 
 _URL = re.compile(r"^(\w[\w+.-]*://|[\w.-]+@[\w.-]+:)")
 _FORGE = re.compile(r"((?:github|gitlab|codeberg)\.(?:com|org))[:/]([\w.-]+/[\w./-]+?)(\.git)?/?$")
@@ -103,14 +105,15 @@ class Store:
         for record in filter(None, log.decode("utf-8", "replace").split("\0")):
             rev, author, date, subject = record.split("\n", 3)
             number = int(pr[1] or pr[2]) if (pr := _PULL_REQUEST.search(subject)) else None
+            is_uncommitted = (author, subject) == (US, working_tree.SUBJECT)
             described[rev] = Revision(
                 kind="commit",
-                name=rev[:10],
+                name="working tree" if is_uncommitted else rev[:10],
                 subject=subject,
-                author=author,
-                date=date,
+                author="" if is_uncommitted else author,
+                date="" if is_uncommitted else date,
                 pull_request=number,
-                url=forge and f"{forge}/commit/{rev}",
+                url=f"{forge}/commit/{rev}" if forge and not is_uncommitted else None,
                 pull_request_url=f"{forge}/pull/{number}"
                 if number and forge and "github" in forge
                 else None,
@@ -122,8 +125,10 @@ class Repository(Store):
     """Our own repository borrows the clone's objects, and takes whatever has to be written."""
 
     def __init__(self, location: str, cache: Cache, progress: Progress) -> None:
+        self._cache, self._progress = cache, progress
+        self._whole: Git | None = None  # what a shallow clone lacks, once that is fetched
         self._stale = is_url(location)
-        folder = _clone(location, cache, progress) if self._stale else Path(location)
+        folder = clones.of_url(location, cache, progress) if self._stale else Path(location)
         self.location, self._login = without_login(location)
         if not folder.is_dir():
             raise UserError(f"--repo {location}: there is no such folder.")
@@ -149,13 +154,49 @@ class Repository(Store):
     def working_copy(self) -> Path | None:
         return checkout_root(self.clone.folder)
 
+    @cached_property
+    def working_tree(self) -> working_tree.WorkingTree:
+        if not self.working_copy:
+            raise UserError(f"`.` is the working tree, and {self.location} has none.")
+        objects = self.git.folder / "objects"
+        return working_tree.WorkingTree(self.working_copy, objects, self._cache.root)
+
+    @cached_property
+    def checked_out(self) -> "dict[str, Repository]":
+        """The working tree's submodules that differ from their pins, by path."""
+        tree = self.working_tree
+        paths = set(tree.submodules())
+        paths = paths.intersection(tree.changed()) if paths else paths
+        return {p: Repository(str(tree.root / p), self._cache, self._progress) for p in paths}
+
+    @cached_property
+    def uncommitted(self) -> str:
+        """The working tree, as it was when this was first asked."""
+        pins = {path: inner.uncommitted for path, inner in self.checked_out.items()}
+        return self.working_tree.commit(pins)
+
+    def inner_stores(self) -> list[Path]:
+        """Where the uncommitted changes of submodules are kept."""
+        inner = self.checked_out.values() if "checked_out" in vars(self) else ()
+        return [folder for one in inner for folder in (one.git.folder, *one.inner_stores())]
+
+    def deepen(self) -> None:
+        """Fetches what a shallow clone lacks, into the cache."""
+        if self.shallow:
+            self._whole = clones.of_remote(self.clone, self.shallow, self._cache, self._progress)
+            self.shallow = []
+            vars(self).pop("tags", None)
+            with locks.locked(self._lock):
+                self._borrow(self.git.folder)
+
     def _shallow_commits(self) -> list[str]:
         boundary = self.git_dir / "shallow"
         return boundary.read_text().split() if boundary.exists() else []
 
     def _borrow(self, folder: Path) -> Git:
         ours = Git.bare(folder, self.hashes)
-        write_atomically(folder / "objects/info/alternates", f"{self.git_dir / 'objects'}\n")
+        lenders = "".join(f"{lender}\n" for lender in self._lenders)
+        write_atomically(folder / "objects/info/alternates", lenders)
         if self.shallow:
             write_atomically(folder / "shallow", "\n".join(self.shallow) + "\n")
         else:
@@ -181,20 +222,30 @@ class Repository(Store):
 
     @property
     def object_folders(self) -> list[Path]:
-        return [self.git.folder / "objects", self.git_dir / "objects"]
+        return [self.git.folder / "objects", *self._lenders]
+
+    @property
+    def _lenders(self) -> list[Path]:
+        whole = [self._whole.folder / "objects"] if self._whole else []
+        return [self.git_dir / "objects", *whole]
 
     def find(self, name: str) -> str | None:
         """The commit that a tag, branch or hash names, with or without a release's `v`."""
         if name.startswith("-"):
             raise UserError(f"{name!r} is not a revision: one can't begin with a dash.")
-        if self._stale and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", name):
+        if name == working_tree.NAME:
+            return self.uncommitted
+        is_hash = re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", name)
+        if self._stale and not is_hash:
             self._refresh()
         other = name[1:] if re.match(r"v\d", name) else f"v{name}"
         # Tags first: a branch named v1.2.0 may have gone on past the tag 1.2.0.
         tags = [f"refs/tags/{name}", f"refs/tags/{other}"]
         names = [*tags, name] if as_version(name) else [name, *tags]
-        for spelling in (*names, f"refs/remotes/origin/{name}"):
-            if rev := self.clone.maybe("rev-parse", "-q", "--verify", f"{spelling}^{{commit}}"):
+        # Our own repository has the working trees that were searched.
+        places = filter(None, [self.clone, self._whole, self.git if is_hash else None])
+        for git, spelling in product(places, (*names, f"refs/remotes/origin/{name}")):
+            if rev := git.maybe("rev-parse", "-q", "--verify", f"{spelling}^{{commit}}"):
                 return rev
         return self._tag_of(version) if (version := as_version(name)) else None
 
@@ -247,7 +298,8 @@ class Repository(Store):
     @cached_property
     def tags(self) -> str:
         """As the lines of a packed-refs file."""
-        return self.clone("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+        git = self._whole or self.clone
+        return git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
 
     def releases_with(self, rev: str) -> list[str]:
         """Oldest first; tags that aren't versions come last."""
@@ -286,33 +338,16 @@ class Origin:
     location: str
     cache: Cache
     progress: Progress
+    deepen: bool = False
 
     @cached_property
     def repo(self) -> Repository:
-        return Repository(self.location, self.cache, self.progress)
+        repo = Repository(self.location, self.cache, self.progress)
+        if self.deepen:
+            repo.deepen()
+        return repo
 
     @property
     def is_at_hand(self) -> bool:
         """Whether commits can be looked at without cloning anything."""
         return "repo" in vars(self) or bool(self.location and not is_url(self.location))
-
-
-def _clone(url: str, cache: Cache, progress: Progress) -> Path:
-    plain, login = without_login(url)
-    folder = cache.root / "clones" / f"{digest(plain)}.git"
-    if login:  # earlier releases made one that has it in its settings
-        remove(folder.with_stem(digest(url)))
-    with locks.locked(cache.lock(f"clone-{folder.stem}")):
-        if not folder.exists():
-            progress.doing("Cloning the repository")
-            partial = folder.with_suffix(".partial")
-            remove(partial)
-            try:
-                git = Git(cache.root, as_variables(login))
-                git("clone", "--quiet", "--bare", "--", plain, str(partial))
-            except Failure as error:
-                raise UserError(
-                    f"Could not clone {url} ({error}). Give a local clone with --repo."
-                ) from error
-            partial.rename(folder)
-    return folder

@@ -138,7 +138,7 @@ class Submodules(Store):
     @cached_property
     def _clones(self) -> list[Path]:
         """The submodules' repositories that the user's clone already has."""
-        found = []
+        found = self.repo.inner_stores()
         for top in (
             self.repo.git_dir / "modules",
             *self.repo.git_dir.glob("worktrees/*/modules"),

@@ -1,0 +1,133 @@
+"""The revision `.`: a checkout as it is on the disk, read without writing anything in its clone."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from bisector.core.errors import UserError
+from bisector.history.git import Git, as_variables, listed, signed
+
+NAME = "."
+SUBJECT = "Uncommitted changes"
+_MOST_BYTES = 1 << 30  # of untracked files
+# A folder that has one of these was made by a tool: ours, venv, conda, CMake, cargo or pytest.
+_MARKS = "journal.jsonl nights.jsonl pyvenv.cfg conda-meta CMakeCache.txt CACHEDIR.TAG".split()  # noqa: SIM905
+# A stale object beside an edited source would be taken for up to date, and be measured.
+_COMPILED = (b"\x7fELF", b"!<arch>\n")
+_NAMES = ("--name-only", "-z", "--no-renames", "--ignore-submodules=none")
+_WRITE_NOTHING = [
+    ("core.hooksPath", os.devnull),
+    ("core.splitIndex", "false"),
+    ("core.fsmonitor", "false"),
+    ("core.ignoreStat", "false"),
+    ("core.safecrlf", "false"),
+]
+
+
+@dataclass
+class WorkingTree:
+    """`objects` takes what has to be written, and borrows the clone's. `cache` is left out."""
+
+    root: Path
+    objects: Path
+    cache: Path
+
+    @cached_property
+    def head(self) -> str:
+        if head := Git(self.root).maybe("rev-parse", "-q", "--verify", "HEAD"):
+            return head
+        raise UserError(f"{self.root} has no commit yet.")
+
+    def changed(self) -> list[str]:
+        """The paths in which it differs from HEAD. A submodule is one path."""
+        with self._index() as git:
+            changed = git("diff", *_NAMES, "HEAD", "--")
+            return [*_paths(changed), *self._untracked(git)]
+
+    def submodules(self) -> list[str]:
+        """Those that are checked out."""
+        rows = (row.split("\t", 1) for row in _paths(Git(self.root)("ls-files", "-sz")))
+        pinned = (path for about, path in rows if about.startswith("160000"))
+        return [path for path in pinned if (self.root / path / ".git").exists()]
+
+    def commit(self, pins: Mapping[str, str]) -> str:
+        """A child of HEAD, with these submodules' commits; or HEAD itself, if nothing differs.
+
+        The same files always give the same hash, so searches resume and builds are found again.
+        """
+        with self._index() as git:
+            git("add", "--update")
+            new = self._untracked(git)
+            self._check_size(new)
+            git("update-index", "--add", "--replace", "-z", "--stdin", stdin=listed(new))
+            for path, pin in pins.items():
+                git("update-index", "--cacheinfo", "160000", pin, path)
+            tree = git("write-tree", "--missing-ok")
+            old, date = git("log", "-1", "--format=%T %cI", self.head).split()
+            if tree == old:
+                return self.head
+            git = git.using(None, **signed(date))
+            return git("commit-tree", "--no-gpg-sign", "-p", self.head, "-m", SUBJECT, tree)
+
+    @contextmanager
+    def _index(self) -> Iterator[Git]:
+        """git with a copy of the index, whose times spare it from reading unchanged files."""
+        index = self.root / Git(self.root)("rev-parse", "--git-path", "index")
+        with tempfile.TemporaryDirectory() as folder:
+            places = {
+                "GIT_INDEX_FILE": f"{folder}/index",
+                "GIT_OBJECT_DIRECTORY": str(self.objects),
+            }
+            git = Git(self.root, places | as_variables(_WRITE_NOTHING))
+            if index.exists():
+                shutil.copy2(index, places["GIT_INDEX_FILE"])
+            # git may have been told not to look at a file, but an edit to it is in the tree.
+            rows = _paths(git("ls-files", "-vz"))
+            hidden = [row[2:] for row in rows if row[0] in "hsS" and (self.root / row[2:]).exists()]
+            for flag in ("--no-assume-unchanged", "--no-skip-worktree") if hidden else ():
+                git("update-index", flag, "-z", "--stdin", stdin=listed(hidden))
+            yield git
+
+    def _untracked(self, git: Git) -> list[str]:
+        """Less what git ignores, other repositories, and what tools have made."""
+        tracked = {
+            folder for path in _paths(git("ls-files", "-z")) for folder in Path(path).parents
+        }
+
+        @cache
+        def is_made(folder: Path) -> bool:
+            if folder in tracked or not folder.name:
+                return False
+            place = self.root / folder
+            is_marked = any((place / mark).exists() for mark in _MARKS)
+            is_cache = folder.name == "__pycache__" or place == self.cache
+            return is_marked or is_cache or is_made(folder.parent)
+
+        others = _paths(git("ls-files", "--others", "--exclude-standard", "-z"))
+        files = (path for path in others if not (path.endswith("/") or is_made(Path(path).parent)))
+        return [path for path in files if not _is_compiled(self.root / path)]
+
+    def _check_size(self, paths: list[str]) -> None:
+        sizes = {path: (self.root / path).lstat().st_size for path in paths}
+        if sum(sizes.values()) > _MOST_BYTES:
+            raise UserError(
+                f"The untracked files in {self.root} are over the limit of 1 GiB; the largest is "
+                f"{max(sizes, key=sizes.__getitem__)}. List what isn't part of the project in "
+                ".gitignore or .git/info/exclude."
+            )
+
+
+def _paths(listing: str) -> list[str]:
+    return list(filter(None, listing.split("\0")))
+
+
+def _is_compiled(path: Path) -> bool:
+    if path.is_symlink():
+        return False
+    with path.open("rb") as file:
+        return file.read(8).startswith(_COMPILED)
