@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 import sys
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,7 @@ def _job(request: Request) -> int:
     try:
         with (
             Display().shown() as display,
+            display.never_silent() if request.base else nullcontext(),
             closing(Cache(request.cache_dir, request.cache_limit)) as cache,
         ):
             if request.command == "check":

@@ -1,5 +1,6 @@
 """Progress on standard error: a live panel on a terminal, and plain lines when piped."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from bisector.core.secrets import hide
 from bisector.report.text import plain, plain_lines
 
 _SOON = 30  # seconds
+_LONGEST_SILENCE = 45.0  # CI ends a job that seems to hang, and so do people
 
 
 def console(stderr: bool = False) -> Console:
@@ -36,6 +38,7 @@ class Display(Progress):
         self._said_at = (0.0, 0.0)  # the time and the part done, at a build's last plain line
         self._question, self._due = "", 0.0
         self._workers: dict[str, str] = {}
+        self._began = self._spoke = time.monotonic()
 
     @contextmanager
     def shown(self) -> "Iterator[Display]":
@@ -46,7 +49,24 @@ class Display(Progress):
         with Live(console=self._console, auto_refresh=False, transient=True) as self._live:
             yield self
 
+    @contextmanager
+    def never_silent(self) -> Iterator[None]:
+        """Even while one build, one run or the wait for the machine takes long."""
+        ended = threading.Event()
+
+        def speak_up() -> None:
+            while not ended.wait(self._spoke + _LONGEST_SILENCE - time.monotonic()):
+                if (now := time.monotonic()) - self._spoke >= _LONGEST_SILENCE:
+                    self.say(f"  After {span(now - self._began)}: {self._doing or 'still going'}")
+
+        threading.Thread(target=speak_up, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
     def say(self, text: str) -> None:
+        self._spoke = time.monotonic()
         self._console.print(hide(plain_lines(text)), soft_wrap=True)
 
     def doing(self, text: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from dataclasses import replace
 
 import msgspec
 
@@ -49,6 +50,9 @@ def _through_the_commits(request: Request, step: Step) -> Advice:
     good, bad = (end.rev.split(".post")[0] for end in (step.before, step.after))
     package = None if step.source.own_packages else request.package
     text = "Go on through the commits between the two releases."
+    if request.builds != "wheels" and not request.repo:  # so they were tried, and not found
+        request = replace(request, repo="CLONE")
+        text = "Clone the repository, and go on through the commits between the two releases."
     return _try(request, text, good=good, bad=bad, builds="source", package=package, threshold=None)
 
 

@@ -9,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import bisector
-from bisector.commands import bisection, changes, command_lines, comparison, live
+from bisector.commands import bisection, changes, check, command_lines, comparison, live
 from bisector.commands import identity as identities
+from bisector.commands.forecast import Forecast
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
 from bisector.core import machine, secrets
@@ -83,6 +84,9 @@ def run(plan: Plan, out: Path) -> Report:
             journal.listeners.append(live.Live(journal, context.progress, publish))
         try:
             with _task(plan, journal) as task, _time_limit(context):
+                if request.base and not check.nothing_matters(plan):
+                    journal.listeners.append(forecast := Forecast(plan, journal))
+                    forecast.begin()
                 plan.carried_out((bisection if request.command == "run" else comparison).run, task)
         except Cancelled:
             journal.add(Stopped("--max-time ran out."))

@@ -1,0 +1,84 @@
+"""`check` as a developer and a CI job meet it. test_habits.py has it on plain branches."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+from support.repos import Repo, project, searching
+from support.wheels import SHARED_CACHE
+
+from bisector.builds import conda
+from bisector.cli import display
+from bisector.core.cache import Cache
+from bisector.core.progress import Progress
+
+RECIPES = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
+WORKFLOW = re.findall(r"```yaml\n(name: speed\n.*?)```", RECIPES, re.S)[0]
+SETTINGS = 'run = "sh bench.sh"\nrunner = "local"\nevidence = "none"'
+
+
+def test_it_blames_uncommitted_edits_and_says_how_long_it_will_take(cli, tmp_path):
+    repo = project(tmp_path / "p", 1, {1: {"mxbisect.toml": SETTINGS}})
+    (repo.path / "speed2").write_text("0.05")
+    cli.out = repo.path / "results"
+    result = cli("check", "--base", "main", "--out", cli.out, cwd=repo.path)
+    assert result.status == 1 and "working tree" in result.stdout
+    assert "Going by the first run, expect about" in result.stderr
+    again = cli("check", "--base", "main", "--out", cli.out, cwd=repo.path)
+    assert again.report["counts"] == result.report["counts"]
+    assert "Going by the last check, expect about" in again.stderr
+
+
+def test_naming_head_says_what_is_left_out(cli, tmp_path):
+    repo = project(tmp_path / "p", 1, {1: {"speed": 50}})
+    for name in ("speed", "README.md", "work"):
+        (repo.path / name).write_text("100")
+    notes = cli(*searching(repo, "--evidence", "none", "--ignore", "work")).report["notes"]
+    assert any("without the uncommitted changes to speed. " in note for note in notes)
+
+
+def test_the_workflow_works_on_the_checkout_that_github_makes(cli, tmp_path):
+    """One commit deep: a merge that is on no branch, of a branch that is in a fork."""
+    origin = project(tmp_path / "origin", 1, {1: {"mxbisect.toml": SETTINGS}})
+    origin.git("checkout", "-q", "--detach")
+    culprit = origin.commit({"speed2": 0.5})
+    topic = origin.commit({"other": 1})
+    origin.git("checkout", "-q", "main")
+    origin.commit({"speed": 300})
+    origin.git("checkout", "-q", "--detach")
+    origin.git("update-ref", "refs/pull/1/merge", origin.merge(topic))
+    origin.git("checkout", "-q", "main")
+    job = Repo(tmp_path / "job")
+    job.git("remote", "add", "origin", origin.path.as_uri())
+    job.git("fetch", "-q", "--no-tags", "--depth=1", "origin", "refs/pull/1/merge")
+    job.git("checkout", "-q", "FETCH_HEAD")
+    script = yaml.safe_load(WORKFLOW)["jobs"]["check"]["steps"][-1]["run"]
+    env = {"GITHUB_BASE_REF": "main", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"), **cli.env}
+    ours = f'mxbisect() {{ "{sys.executable}" -m bisector "$@"; }}\n'
+    done = subprocess.run(["bash", "-ec", ours + script], cwd=job.path, env=os.environ | env)
+    assert done.returncode == 1 and culprit[:10] in (tmp_path / "summary").read_text()
+    assert job.git("rev-list", "--count", "--all") == "1" and not job.git("status", "--short")
+
+
+@pytest.mark.full
+def test_actionlint_accepts_the_workflow():
+    cache = Cache(SHARED_CACHE)
+    tools = conda.install(cache, conda.resolve(cache, ["actionlint"]), "actionlint", Progress())
+    subprocess.run([tools / "bin/actionlint", "-"], input=WORKFLOW, text=True, check=True)
+
+
+def test_a_long_wait_is_not_silent(capsys, monkeypatch):
+    monkeypatch.setattr(display, "_LONGEST_SILENCE", 0.05)
+    shown, said = display.Display(), ""
+    with shown.never_silent():
+        shown.doing("Running abc")
+        for _ in range(500):
+            time.sleep(0.02)
+            if (said := said + capsys.readouterr().err).count("Running abc") > 1:
+                break
+    assert re.search(r"(  After \d+ s: Running abc\n){2}", said)
