@@ -16,6 +16,7 @@ class Work(Struct, omit_defaults=True):
     # These two are by the words of their line, in which # stands for the value.
     counts: dict[str, list[str]] = {}
     checksums: dict[str, list[str]] = {}
+    picked: str = ""  # if it was to run only some of the benchmarks, a digest of their names
 
     @property
     def hidden_crash(self) -> str | None:

@@ -3,7 +3,6 @@
 Either is given only after it has been seen to show the change.
 """
 
-import json
 import math
 import re
 import shlex
@@ -19,6 +18,7 @@ from bisector.narrow.findings import Step
 from bisector.narrow.profiling import BothSides
 from bisector.narrow.task import Task
 from bisector.profiles.python import processes_in
+from bisector.reading import filters
 from bisector.report.figures import scaled
 from bisector.runners.base import Execute, Job
 from bisector.strategy import ratio
@@ -27,22 +27,16 @@ from bisector.watch.tracers import given
 _ROUNDS = 6
 _ENOUGH = 0.5  # of the change, on a log scale
 _PRINTED = re.compile(r"^([\d.]+) ms$", re.M)
-# By how the output was read: the flag that picks benchmarks by a regular expression.
-_FILTERS = {
-    "Google Benchmark": "--benchmark_filter={}",
-    "asv": "--bench {}",
-    "go test": "-bench {}",
-}
 
 
 def applies(task: Task, step: Step) -> bool:
     is_time = not BothSides.of(task, step).is_memory
-    return _is_a_suite(task) or bool(is_time and slower_operator(task, step))
+    return bool(_command(task) or (is_time and slower_operator(task, step)))
 
 
 def reproducer(task: Task, step: Step) -> Gathered:
-    sides = BothSides.of(task, step)
-    return _of_a_suite(sides) if _is_a_suite(task) else _of_an_operator(sides, step)
+    sides, command = BothSides.of(task, step), _command(task)
+    return _of_a_suite(sides, command) if command else _of_an_operator(sides, step)
 
 
 def _shown(
@@ -103,28 +97,22 @@ def _timed(sides: BothSides, script: str, candidate: Candidate) -> float | None:
     return float(printed[1]) / 1000 if printed else None
 
 
-def _tool(task: Task) -> str:
-    first = task.journal.reading()
-    kind, _, detail = (first.form if first else "").partition(":")
-    return str(json.loads(detail)[0]) if kind == "each" else ""
-
-
 def _others(task: Task) -> set[str]:
     judged, *rest = task.journal.metrics
     return {metric.name for metric in rest if metric.unit == judged.unit} - {"wall"}
 
 
-def _is_a_suite(task: Task) -> bool:
-    """Of several benchmarks, run by one command to which a flag can be added."""
-    command, others = task.request.run, _others(task)
-    is_known = _tool(task) in (*_FILTERS, "pytest-benchmark", "criterion", "cargo bench")
-    return bool(command and others and is_known and not re.search(r"[|;<>\n]", command))
+def _command(task: Task) -> str | None:
+    """For the judged benchmark alone, if it is one of several."""
+    request, first = task.request, task.journal.reading()
+    if not (request.run and first and _others(task)):
+        return None
+    command = " ".join([request.run, *map(shlex.quote, request.args)])
+    return filters.narrowed(command, first.form, [task.journal.metric.name])
 
 
-def _of_a_suite(sides: BothSides) -> Gathered:
+def _of_a_suite(sides: BothSides, command: str) -> Gathered:
     task, metric = sides.task, sides.task.journal.metric
-    command = " ".join([str(task.request.run), *map(shlex.quote, task.request.args)])
-    command = _narrowed(sides, command, metric.name)
 
     def cost(candidate: Candidate) -> float | None:
         def run(job: Job, execute: Execute) -> None:
@@ -141,17 +129,3 @@ def _of_a_suite(sides: BothSides) -> Gathered:
     figures = (1 / costs[0], 1 / costs[1]) if metric.higher_is_better else costs
     summary = f"This command picks out {metric.name}. It gives"
     return Gathered([_found(summary, metric.name, figures, metric.unit, command)])
-
-
-def _narrowed(sides: BothSides, command: str, name: str) -> str:
-    tool = _tool(sides.task)
-    if tool == "pytest-benchmark":
-        test = re.sub(r"^[^[]*(::| )", "", name)  # less its file or its group
-        return f"{command} -k {shlex.quote(test)}"
-    if tool in _FILTERS:
-        plain = {"go test": re.sub(r"^.*(?=Benchmark)|-\d+$", "", name), "asv": name.split()[0]}
-        pattern = re.sub(r"[][(){}.*+?^$|\\]", r"\\\g<0>", plain.get(tool, name))
-        pattern = pattern if tool == "asv" else f"^{pattern}$"
-        return f"{command} {_FILTERS[tool].format(shlex.quote(pattern))}"
-    dashes = " --" if command.startswith("cargo") and " -- " not in f"{command} " else ""
-    return f"{command}{dashes} {shlex.quote(name)} --exact"

@@ -12,6 +12,7 @@ import msgspec
 
 from bisector.candidates.source import Candidate
 from bisector.core import locks
+from bisector.core.cache import digest
 from bisector.core.context import Context
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.events import FirstReading, Retried, Run, SetUp
@@ -74,6 +75,11 @@ class Attempts:
         """As far as is known by now."""
         return bool(self.context.gpu) or any(run.gpu for run in self.journal.of(Run))
 
+    @property
+    def _judged(self) -> str | None:
+        chosen, picked = self.journal.chosen, self.workload.picked
+        return picked[0] if picked and chosen not in picked else chosen
+
     def execute(self, runner: Runner, job: Job) -> Seen:
         closely = "peak_memory" in self.context.request.metrics
         with self.alone() as gpu, MemoryWatch(family := Family(), closely) as memory:
@@ -108,6 +114,8 @@ class Attempts:
             except Crashed as crash:
                 crashes += 1
                 log = keep("crash", done.output)
+                if self.workload.picked:  # perhaps by the filter, as a whole run will show
+                    return ended("skipped", reason="did not run", error=str(crash), log=log)
                 if done.status == _KILLED and self._judges_memory():
                     cut_off = ended("timed_out", seconds=done.seconds, reason=KILLED, log=log)
                     return msgspec.structs.replace(cut_off, memory=seen.memory.curve)
@@ -135,6 +143,8 @@ class Attempts:
         run = Run(candidate.rev, candidate.kind, "measured", value, reading.figures, done.seconds)
         run.log, run.gpu = self.journal.log(candidate.log_name, "run", done.output), gpu
         run.quantum, run.memory, run.work = reading.quantum, seen.memory.curve, reading.work
+        if run.work and self.workload.picked:
+            run.work.picked = digest(sorted(self.workload.picked))[:8]
         return run
 
     def _record_gpu(self, candidate: Candidate, watch: Watch) -> None:
@@ -160,9 +170,7 @@ class Attempts:
         if not first or seen.done.timed_out:
             return None
         try:
-            return reading_of(
-                seen.done, self.context.request, first, seen.peaks, self.journal.chosen
-            )
+            return reading_of(seen.done, self.context.request, first, seen.peaks, self._judged)
         except (Crashed, UserError):
             return None
 
@@ -199,7 +207,7 @@ class Attempts:
             and not (first or seen.gpu.seen)
         ):
             raise UserError("--metric gpu_memory needs a GPU, and the workload used none.")
-        reading = reading_of(done, self.context.request, first, seen.peaks, self.journal.chosen)
+        reading = reading_of(done, self.context.request, first, seen.peaks, self._judged)
         if first and first.crashed and not done.status and reading.lines > first.lines:
             raise UserError("The first revision crashes before it has printed all its figures.")
         if not first:

@@ -48,6 +48,12 @@ class Measurer(Protocol):
     def measure(self, source: Source, candidate: Candidate, variant: Variant) -> Run:
         """One run to be judged, built first if need be. The first one journals a FirstReading."""
 
+    def only(self, names: Sequence[str]) -> "Measurer | None":
+        """One that runs just these benchmarks of a suite; None where the tool has no filter.
+
+        Its runs may have others too. Where a filter loses one, a whole run is made instead.
+        """
+
     def takes_turns(self) -> bool:
         """Whether `measure_pair` may be used now. That is known only after a first run."""
 

@@ -1,5 +1,6 @@
 """Turns a candidate into a build, and a build into a run."""
 
+import copy
 import os
 import random
 import shutil
@@ -52,13 +53,40 @@ class ProcessMeasurer:
         self._scratch = journal.work / "scratch"
         self._pairs = Pairs(self._attempts, self._scratch)
         self._clocks = Clocks(self._attempts, self._scratch / "clocks")
+        self._whole: ProcessMeasurer | None = None  # from which this one was narrowed
+        self._may_filter = True
         for name in ("data", "home", "scratch"):
             (journal.work / name).mkdir(parents=True, exist_ok=True)
 
     def close(self) -> None:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
+    def only(self, names: Sequence[str]) -> "ProcessMeasurer | None":
+        whole, first = self._whole or self, self._journal.reading()
+        if not (first and whole._may_filter):
+            return None
+        if not (workload := whole._workload.only(names, first.form)):
+            return None
+        narrowed = copy.copy(whole)
+        narrowed._whole, narrowed._workload = whole, workload
+        narrowed._attempts = replace(whole._attempts, workload=workload)
+        return narrowed
+
     def measure(self, source: Source, candidate: Candidate, variant: Variant) -> Run:
+        if not (whole := self._whole):
+            return self._measure(source, candidate, variant)
+        if not whole._may_filter:
+            return whole.measure(source, candidate, variant)
+        run = self._measure(source, candidate, variant)
+        if run.status == "timed_out" or not (lost := set(self._workload.picked) - {*run.figures}):
+            return run
+        run = whole.measure(source, candidate, variant)
+        if not lost.isdisjoint(run.figures):
+            whole._may_filter = False
+            self._journal.note("Each run has the whole suite, since the tool's filter didn't work.")
+        return run
+
+    def _measure(self, source: Source, candidate: Candidate, variant: Variant) -> Run:
         is_first = (source, candidate) not in self._installs
         install = self._ready(source, candidate)
         if isinstance(install, Broken):
@@ -74,8 +102,8 @@ class ProcessMeasurer:
                 self._clocks.check(source.runner, job, run, variant.label)
         if run.status == "skipped" and source.adapt(candidate, self._journal.text(run.log)):
             del self._installs[source, candidate]
-            return self.measure(source, candidate, variant)
-        if run.status == "skipped" and install.moved:
+            return self._measure(source, candidate, variant)
+        if run.status == "skipped" and install.moved and not self._whole:
             self._journal.note(
                 "A worker's build didn't run on this machine, so it was built again here."
             )

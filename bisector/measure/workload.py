@@ -1,8 +1,10 @@
 """What is measured: a built-in workload, the user's script or program, or a shell command."""
 
+import copy
 import shlex
 import shutil
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 
 from bisector.candidates.source import Install
@@ -15,7 +17,7 @@ from bisector.measure import scripts
 from bisector.measure.measurer import Variant
 from bisector.measure.shell import shell_argv
 from bisector.projects.built_in import MEMORY, WALL, WORKLOADS, BuiltIn
-from bisector.reading import figures
+from bisector.reading import figures, filters
 from bisector.runners.base import Job
 
 _PROGRAMS = (".c", ".cc", ".cpp", ".cxx")
@@ -32,6 +34,7 @@ class Workload(ABC):
     needs_compiler = False
     steps = False  # it makes steps that we time, and so can take turns
     requirements = ""  # that it would install itself
+    picked: Sequence[str] = ()  # the benchmarks to which it is narrowed, if it is
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -43,6 +46,10 @@ class Workload(ABC):
     def compile(self, install: Install, scratch: Path) -> list[str]:
         """A command that must succeed once for each candidate before its runs, if there is one."""
         return []
+
+    def only(self, names: Sequence[str], form: str) -> "Workload | None":
+        """Narrowed to these figures of the first reading, whose `form` is given."""
+        return None
 
     def _folder(self, install: Install, work: Path) -> Path:
         return Path(self.request.cwd)
@@ -115,6 +122,13 @@ class Command(Workload):
 
     def argv(self, install: Install, variant: Variant, gpu: bool, scratch: Path) -> list[str]:
         return shell_argv(self.title)
+
+    def only(self, names: Sequence[str], form: str) -> Workload | None:
+        if not (command := filters.narrowed(self.title, form, names)):
+            return None
+        narrowed = copy.copy(self)
+        narrowed.title, narrowed.picked = command, names
+        return narrowed
 
     def _folder(self, install: Install, work: Path) -> Path:
         return install.tree or Path(self.request.cwd)

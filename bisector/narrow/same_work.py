@@ -70,7 +70,7 @@ def unsteady(journal: Events) -> set[Trait]:
     groups = defaultdict(list)
     for run in journal.of(Run):
         if run.value and run.work:
-            groups[run.stage, run.position].append(run)
+            groups[run.stage, run.position, run.work.picked].append(run)
     return varying(groups.values())
 
 

@@ -48,14 +48,26 @@ class Sides(NamedTuple):
 
     @property
     def new_benchmarks(self) -> set[str]:
-        return _only_in(self.after, self.before)
+        sides = self.alike()
+        return _only_in(sides.after, sides.before)
+
+    def alike(self) -> "Sides":
+        """Those that were to run the same benchmarks: all of them, if each side has such a run."""
+        shared = {*map(_picked, self.before)} & {*map(_picked, self.after)}
+        picked = min(shared, default=None)
+        before, after = ([run for run in runs if _picked(run) == picked] for runs in self[:2])
+        return self._replace(before=before, after=after)
+
+
+def _picked(run: Run) -> str:
+    return run.work.picked if run.work else ""
 
 
 def difference(
     sides: Sides, judged: Collection[str] | None, unsteady: Collection[Trait] = ()
 ) -> Difference | None:
     """The gravest. Only the `judged` figures must be printed alike; with None, all must."""
-    if not (sides.before and sides.after):
+    if not (sides := sides.alike()).before:
         return None
     before, after = ([_traits(run) for run in runs] for runs in (sides.before, sides.after))
     every = dict.fromkeys(trait for traits in (*before, *after) for trait in traits)

@@ -1,9 +1,11 @@
 """All the benchmarks in a run's output: their names, and how a later run's are matched to them."""
 
+import json
 import re
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from bisector.reading import labels
@@ -18,8 +20,17 @@ LINES = "lines"  # in place of a reader's name
 _AND = " and "  # between several readers' names
 
 # Of the first run, by the name that reports use: its own name, its unit, what that is per,
-# whether higher is better, and its longest name. This is stored, and may lack the last.
+# whether higher is better, its longest name, and the tool's if that is another. This is stored, and
+# may lack the last two.
 Known = dict[str, list[Any]]
+
+
+@lru_cache(maxsize=2)  # every run asks, and a suite's is long
+def stored(form: str) -> tuple[str, Known]:
+    """The reader and the benchmarks of a first reading; none if it read a single line."""
+    source, _, detail = form.partition(":")
+    tool, known = json.loads(detail) if source == "each" else ("", {})
+    return tool, known
 
 
 def from_tools(text: str) -> tuple[str, list[Benchmark]]:
@@ -63,7 +74,8 @@ def _merged(found: Iterable[Benchmark]) -> list[Benchmark]:
         for one in merged
     ]
     named = (
-        one._replace(name=name, longer=one.names) for one, name in zip(merged, own, strict=True)
+        one._replace(name=name, longer=one.names, given=one.name if name != one.name else "")
+        for one, name in zip(merged, own, strict=True)
     )
     return numbered(named)
 
@@ -116,7 +128,13 @@ def from_series(found: Sequence[Printed]) -> list[Benchmark]:
 
 
 def known_as(one: Benchmark, higher_is_better: bool) -> list[Any]:
-    return [one.name, one.unit.name, one.unit.per, higher_is_better, one.names[-1]]
+    given = [one.given] if one.given else []
+    return [one.name, one.unit.name, one.unit.per, higher_is_better, one.names[-1], *given]
+
+
+def given_name(about: Sequence[Any]) -> str:
+    """What its tool calls one that is `Known`."""
+    return str(about[5] if about[5:] else about[0])
 
 
 def matched(

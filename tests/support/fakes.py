@@ -38,6 +38,9 @@ class FakeMeasurer:
         value = speed * self.chance.gauss(1, 0.005)
         return Run(candidate.rev, candidate.kind, "measured", value, seconds=1.0)
 
+    def only(self, names):
+        return None
+
     def takes_turns(self):
         return False
 

@@ -32,6 +32,7 @@ class Benchmark(NamedTuple):
     is_minor: bool = False  # a tail, or a time beside a rate: it matters only if it plainly grows
     repeats: int = 1
     counts: str | None = ""  # what its line says of the work, in words; None if it is all words
+    given: str = ""  # the tool's own name for it, where ours has to be longer
 
     @property
     def names(self) -> tuple[str, ...]:
