@@ -18,7 +18,7 @@ from bisector.builds.recipe import Recipe
 from bisector.candidates.commits import Commits
 from bisector.candidates.source import Candidate
 from bisector.cluster import archive, worker
-from bisector.core import variables
+from bisector.core import machine, variables
 from bisector.core.cache import remove
 from bisector.core.context import Context
 from bisector.core.errors import Cancelled, Failure, UserError
@@ -50,6 +50,14 @@ def _inherited() -> dict[str, str]:
         for name, value in variables.counted().items()
         if value == os.environ[name] and not variables.holds_secret(name, value)
     }
+
+
+def _order(name: str, source: Commits, recipe: Recipe, checksum: str) -> worker.Order:
+    uses_the_machine = recipe.in_place and source.choice.base_image is None
+    inherited = _inherited() if uses_the_machine else {}
+    compiler = machine.compiler() if uses_the_machine and not recipe.tools else ""
+    runner = source.choice, source.runner.identity
+    return worker.Order(name, recipe, *runner, checksum, recipe.detected(), inherited, compiler)
 
 
 class Cluster:
@@ -167,9 +175,7 @@ class Cluster:
                 with parcel.open("rb") as file:
                     while chunk := file.read(archive.CHUNK):
                         self._call(address, worker.receive, name, file.tell() - len(chunk), chunk)
-                runner = source.choice, source.runner.identity
-                inherited = _inherited() if recipe.in_place and runner[0].base_image is None else {}
-                order = worker.Order(name, recipe, *runner, checksum, recipe.detected(), inherited)
+                order = _order(name, source, recipe, checksum)
                 result = self._result(address, order, build)
                 if result["machine"] != worker.kind_of_machine():
                     raise RuntimeError(f"its build is for {result['machine']}")

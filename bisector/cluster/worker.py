@@ -5,7 +5,7 @@ import platform
 import shutil
 import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,15 @@ import bisector
 from bisector.builds.builder import Builder
 from bisector.builds.recipe import Recipe
 from bisector.cluster import archive
+from bisector.core import machine, variables
 from bisector.core.cache import Cache
 from bisector.core.progress import Progress
+from bisector.runners.base import Runner
 from bisector.runners.choice import RunnerChoice
+from bisector.runners.local import LocalRunner
 
 _ABANDONED_SECONDS = 24 * 3600
+_PLACES = ("HOME", "TMPDIR")
 _cancelled: dict[str, threading.Event] = {}
 
 
@@ -32,6 +36,7 @@ class Order:
     checksum: str
     flags: list[str]  # of the search's own processor, where the build detects any
     variables: dict[str, str]  # of the search's user, which the build's key has
+    compiler: str  # the search's own, if the build would use the machine's
 
 
 def kind_of_machine() -> str:
@@ -65,32 +70,46 @@ def forget(name: str) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _fitting(variables: dict[str, str]) -> dict[str, str]:
-    """Where things are on this machine is for the worker's own to say."""
-    return {
+def _inherited(theirs: dict[str, str]) -> dict[str, str]:
+    """The search's variables. Of the worker's own, only its secrets, its home and its programs."""
+    own = {
         name: value
-        for name, value in variables.items()
-        if not value.startswith("/") or (name not in os.environ and os.access(value, os.F_OK))
+        for name, value in os.environ.items()
+        if name in _PLACES or variables.is_exempt(name) or variables.holds_secret(name, value)
     }
+    path = ":".join(filter(None, [theirs.get("PATH"), os.environ.get("PATH")]))
+    kept = {name: value for name, value in theirs.items() if name not in _PLACES}
+    return {"TERM": "xterm", **own, **kept, "PATH": path}
+
+
+def _runner(order: Order, progress: Progress) -> Runner:
+    """Raises RuntimeError if it wouldn't build as the search's does."""
+    inherited = _inherited(order.variables)
+    is_local = order.choice.base_image is None
+    runner = LocalRunner(inherited) if is_local else order.choice.make(progress)
+    if runner.identity != order.runner:
+        raise RuntimeError(f"it builds with {runner.identity}, not with {order.runner}")
+    if (flags := order.recipe.detected()) != order.flags:
+        raise RuntimeError(f"its processor has {flags}, and builds must find {order.flags}")
+    if order.compiler and order.compiler != machine.compiler(inherited["PATH"]):
+        raise RuntimeError("its `cc` isn't the one that builds here; use --runner docker")
+    return runner
 
 
 def build(order: Order) -> dict[str, Any]:
     cancel = _cancelled.setdefault(order.name, threading.Event())
     cache, progress = Cache(), Progress()
     try:
-        runner = order.choice.make(progress)
-        if runner.identity != order.runner:
-            raise RuntimeError(f"it builds with {runner.identity}, not with {order.runner}")
-        if (flags := order.recipe.detected()) != order.flags:
-            raise RuntimeError(f"its processor has {flags}, and builds must find {order.flags}")
+        runner = _runner(order, progress)
         with cache.slot() as slot:
             # A path that the user's command records must never lead to a later build.
             folder = slot / order.name
             tree = (folder if order.recipe.in_place else slot) / "tree"
             folder.mkdir()
             archive.unpack(_file(order.name, "sources"), order.checksum, tree)
-            recipe = replace(order.recipe, env={**_fitting(order.variables), **order.recipe.env})
-            record = Builder(cache, runner, progress, None, cancel).build(recipe, tree, folder)
+            record = Builder(cache, runner, progress, None, cancel).build(
+                order.recipe, tree, folder
+            )
             if order.recipe.in_place:
                 shutil.rmtree(tree / ".git")  # the search keeps its own, which git can read there
             checksum = archive.pack(folder, _file(order.name, "built"))

@@ -218,6 +218,18 @@ class BuildInputs(NamedFiles):
         if doubted:
             self._check(after, set())
 
+    @contextmanager
+    def untouched(self) -> Iterator[None]:
+        """Around a build on another machine, in any thread. Raises UserError if a file of its key
+        has changed. Who changed it is for `steady` to find out, when the build is made here."""
+        keyed, before = self._keyed, self._scan()
+        yield
+        after = self._scan()
+        rewritten = {path for path in _changed(before, after) if Path(path).is_file()}
+        moved = _edited(keyed, before) | _edited(keyed, after) | rewritten
+        if moved := moved & keyed.keys() - self._outputs(self._WRITERS):
+            raise UserError(f"{min(moved)} was changed during a build.")
+
     def _check(self, scan: Scan, but: set[str]) -> None:
         inputs = self._inputs(scan)
         outputs = scan.keys() - inputs.keys() | self._outputs(self._WRITERS)

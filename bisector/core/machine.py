@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+import shutil
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +31,12 @@ def cpu_flags() -> list[str]:
     """What a build can detect of this processor."""
     listed = re.search(r"^(?:flags|Features)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
     return sorted(listed[1].split()) if listed else []
+
+
+def compiler(path: str | None = None) -> str:
+    """What `cc` says that it is, as this PATH finds it."""
+    found = shutil.which("cc", path=path)
+    return str(found and subprocess.run([found, "--version"], capture_output=True).stdout)
 
 
 def build_jobs() -> int:

@@ -43,6 +43,8 @@ _ACCESS = """
 """.split()  # noqa: SIM905
 _LAUNCHERS = {"srun", "mpirun", "mpiexec"}  # which find their Slurm job by its variables
 
+_NEEDED = ("PATH", "HOME")  # hardly a command runs without these
+
 _named: set[str] = set()
 _vouched: list[str] = []
 
@@ -50,7 +52,7 @@ _vouched: list[str] = []
 def heed(texts: Sequence[str], ignored: Sequence[str]) -> None:
     """Notes the variables that the user's commands and scripts name, and the secrets that they set.
 
-    The user says that the `ignored` ones change nothing.
+    The user says that the `ignored` ones change nothing, so they are treated as a terminal's are.
     """
     for text in texts:
         secrets.learn_from_script(text)
@@ -82,9 +84,20 @@ def counted() -> dict[str, str]:
 
 def counts(name: str) -> bool:
     """By its name alone."""
-    if matches(name, [*_SET_ANEW, *_ACCESS, *_vouched]):
+    if matches(name, [*_SET_ANEW, *_ACCESS]):
         return False
+    if matches(name, _vouched):
+        return not may_be_ignored(name)
     return name in _named or not is_passing(name)
+
+
+def may_be_ignored(name: str) -> bool:
+    """A command that names one needs its value, which then counts unless it is a secret."""
+    return name not in _named or _must_reach(name)
+
+
+def _must_reach(name: str) -> bool:
+    return name in _NEEDED or holds_secret(name, os.environ.get(name, ""))
 
 
 def is_passing(name: str) -> bool:
@@ -99,8 +112,9 @@ def passed_on() -> dict[str, str]:
 
 def is_exempt(name: str) -> bool:
     """It reaches builds and runs, and yet is in no key."""
-    value = os.environ.get(name, "")
-    return matches(name, [*_ACCESS, *_vouched]) or credentials.is_credential(name, value)
+    if matches(name, _vouched) and _must_reach(name):
+        return True
+    return matches(name, _ACCESS) or credentials.is_credential(name, os.environ.get(name, ""))
 
 
 def holds_secret(name: str, value: str) -> bool:

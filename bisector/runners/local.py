@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from bisector.runners.base import Finished, Job
 
 # Every descendant inherits this, so even one that left its process group can be found.
 _MARK = "MXBISECT_JOB"
+_SYSTEM = {"PATH": "/usr/local/bin:/usr/bin:/bin"}  # for a job that isn't to have the user's
 
 
 class LocalRunner:
@@ -25,15 +26,17 @@ class LocalRunner:
 
     name = "local"
 
-    def __init__(self) -> None:
+    def __init__(self, inherited: Mapping[str, str] | None = None) -> None:
+        """Jobs get the `inherited` variables in place of this process's, if those are given."""
+        self._inherited = inherited
         self.identity = f"local {platform.machine()}"
         _kill_marked(owner.is_dead)
 
     def run(self, job: Job) -> Finished:
         mark = f"{owner.me()}-{uuid.uuid4().hex}"
-        own = variables.passed_on()
+        own = variables.passed_on() if self._inherited is None else self._inherited
         inherited = {name: value for name, value in own.items() if name.startswith(job.inherits)}
-        env = {**job.environment(inherited), _MARK: mark, "PWD": str(job.cwd)}
+        env = {**job.environment(_SYSTEM | inherited), _MARK: mark, "PWD": str(job.cwd)}
         if job.gpu:
             env["CUDA_VISIBLE_DEVICES"] = job.gpu
         capture = Capture()

@@ -10,15 +10,21 @@ from support.dask_cluster import Cluster
 from support.repos import project, searching
 from support.shaped import Shaped, engine
 
-from bisector.cluster import archive
+from bisector.builds.recipe import Recipe
+from bisector.cluster import archive, worker
+from bisector.core import machine
+from bisector.runners.choice import RunnerChoice
+from bisector.runners.local import LocalRunner
 
 SLOW = {"speed": 50}
 # A run fails unless it has the build's product and is on the user's own machine.
 RUN = '[ -s product -a -z "$WORKER" ] && sh bench.sh'
+PRODUCT = "head -c 9M /dev/urandom > product"
+WHO = "who=${CCACHE_DIR%/*}; who=${who##*/cache}; who=${who#-}"  # each has a cache of its own
 
 
 def building(log, seconds=1):
-    return f'echo "${{WORKER:-here}}" >> {log}; sleep {seconds}; head -c 9M /dev/urandom > product'
+    return f'{WHO}; echo "${{who:-here}}" >> {log}; sleep {seconds}; {PRODUCT}'
 
 
 def on(cluster, repo, build):
@@ -125,14 +131,36 @@ def test_a_worker_compiles_mxnet_with_a_toolchain_of_its_own(mx, tmp_path, runne
 
 
 @pytest.mark.full
-def test_a_worker_builds_with_the_searchs_variables_and_not_its_secrets(cli, tmp_path):
+def test_a_worker_builds_with_the_searchs_variables_and_with_no_setting_of_its_own(cli, tmp_path):
     repo, log = project(tmp_path / "p", 8, {5: SLOW}), tmp_path / "seen"
-    build = f'echo "$WORKER $LEVEL $DB_PASS" >> {log}; echo 1 > product'
-    with Cluster(tmp_path, env={"LEVEL": "theirs"}) as cluster:
+    build = f'{WHO}; echo "$who,$LEVEL,$SDK,$OPT,$DB_PASS" >> {log}; echo 1 > product'
+    with Cluster(tmp_path, env={"LEVEL": "theirs", "SDK": "/theirs", "OPT": "-O0"}) as cluster:
         cluster.add("a")
-        cli.env |= {"LEVEL": "ours", "DB_PASS": "made-up-55aa01"}
+        cli.env |= {"LEVEL": "ours", "SDK": "/ours", "DB_PASS": "made-up-55aa01"}
         assert cli(*on(cluster, repo, build)).blamed == [[repo.revs[5]]]
-    assert {line for line in log.read_text().splitlines() if line[0] == "a"} == {"a ours "}
+    assert {line for line in log.read_text().splitlines() if line[0] == "a"} == {"a,ours,/ours,,"}
+
+
+def test_a_worker_with_another_compiler_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("MXBISECT_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "cc").write_text("#!/bin/sh\necho cc 0.1")
+    (tmp_path / "cc").chmod(0o755)
+    runner, path = (RunnerChoice(None), LocalRunner().identity), {"PATH": str(tmp_path)}
+    order = worker.Order("n", Recipe("make"), *runner, "", [], path, machine.compiler())
+    with pytest.raises(RuntimeError, match="its `cc` isn't the one"):
+        worker.build(order)
+
+
+@pytest.mark.full
+def test_a_file_that_is_edited_during_a_workers_build_stops_the_search(cli, tmp_path):
+    repo, level = project(tmp_path / "p", 2, {2: SLOW}), tmp_path / "level"
+    level.write_text("1\n")
+    edit = f"! mkdir {tmp_path}/edited || sed -i s/1/3/ {level}"
+    with Cluster(tmp_path) as cluster:
+        cluster.add("a")
+        result = cli(*on(cluster, repo, f"{edit}; cp {level} product"))
+    assert result.refused(f"{level} was changed during the search")
+    assert not list(cli.cache.glob("builds/*/tree/product"))
 
 
 def test_a_damaged_build_is_refused(tmp_path):

@@ -36,7 +36,13 @@ def test_a_setting_counts_whatever_its_name_resembles(fate):
 def test_what_is_in_no_key_reaches_nothing_until_it_is_named(fate, name):
     assert fate(name) == (False, False)
     assert fate(name, commands=[f"make N=${name}"]) == (True, True)
-    assert fate(name, ignored=[name]) == (False, True)
+
+
+def test_an_ignored_variable_reaches_nothing_unless_it_is_a_secret_or_counts_after_all(fate):
+    assert fate("LEVEL", ignored=["LEV*"]) == (False, False)
+    assert fate("LEVEL", commands=["cc -O$LEVEL"], ignored=["LEVEL"]) == (True, True)
+    assert fate("DB_PASS", "made-up-1", ["echo $DB_PASS"], ["DB_PASS"]) == (False, True)
+    assert fate("PATH", "/usr/bin", ignored=["PATH"]) == (False, True)
 
 
 @pytest.mark.parametrize("name", ["CI_JOB_TOKEN", "DB_PASSWORD", "SSH_AUTH_SOCK", "https_proxy"])
