@@ -27,6 +27,10 @@ _PATH = re.compile(r"[./~]|[^\s@;]*(/|\.(whl|tar\.gz|zip)(\[|;|\s|$))")
 _PLACED = re.compile(
     r"(?:([\w.-]+)\s*(\[[^]]*\])?\s*@\s*)?(.+?)(\[[\w, .-]*\])?(?:(?:\s+;|;\s)(.*))?"
 )
+# Before 1.2, Poetry recorded each release as the file that it had downloaded.
+_FROM_POETRYS_CACHE = re.compile(
+    r" @ file:\S*/pypoetry/(?:Cache/)?artifacts/\S*/[^/\s]+?-(\d[\w.!]*?)(-\S+\.whl|\.tar\.gz)$"
+)
 _CONDA_BUILT = re.compile(r"/(work|conda-bld|croot|feedstock_root)(/|$)")
 
 
@@ -127,7 +131,7 @@ def _is_place(text: str) -> bool:
 
 def need(text: str, source: Path) -> Need:
     """`source` is the file that has it."""
-    placed = _PLACED.fullmatch(text := text.strip())
+    placed = _PLACED.fullmatch(text := _FROM_POETRYS_CACHE.sub(r"==\1", text.strip()))
     try:
         if placed and (placed[1] or _is_place(text)):
             marker = Requirement(f"x ; {placed[5]}").marker if placed[5] else ""

@@ -66,9 +66,10 @@ class Commits(CommitBuilds):
             is_whole = tree.parent == folder or candidate.spoiled_but is not None
             if order.recipe.installs:
                 try:
-                    events.append(self._with_pins(candidate, place / "env"))
+                    own = self._with_pins(candidate, place / "env")
                 except NotInstallable as error:
                     return Broken("did not install", first_error(str(error)), str(error))
+                events += [own] if candidate.pins is None else []
             install = self._install(candidate, place / "tree", place if is_whole else folder)
         moved = bool(built.worker and self.context.request.build)
         return replace(install, events=events, moved=moved, copy=copy)

@@ -36,7 +36,7 @@ def imports(task: Task, step: Step) -> Gathered:
         rounds.append(sides.each("imports", _timed))
         before, after = map(quickest, zip(*rounds, strict=True))
         if not (before.importer or after.importer):
-            why = "Python times its imports only from 3.7 on, and prints that on standard error."
+            why = "Imports are timed only under Python 3, which prints that on standard error."
             is_wanted = task.journal.metric.name == "import"
             return Gathered([evidence("imports", why, "skipped")] if is_wanted else [])
         if not change or not _MATTERS < (after.total - before.total) / change < 1 / _MATTERS:

@@ -64,7 +64,7 @@ def _where(report: Report, part: AccountPart) -> Phrase:
         many = "many small steps " if part["kind"] == "slide" else ""
         return say(many, between(report, first, last))
     subject = clip(names.subject(report, last), 50)
-    return say(names.name(report, last), subject and f" “{subject}”")
+    return say(names.name(report, last), names.whose(report, last), subject and f" “{subject}”")
 
 
 def _is_noise(report: Report, rest: AccountPart) -> bool:

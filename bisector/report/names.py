@@ -34,6 +34,15 @@ def exact(report: Report, rev: str) -> Phrase:
     )
 
 
+def whose(report: Report, rev: str) -> Phrase:
+    """` of astroid` after a culprit's release, unless all of them are the project's own."""
+    packages = {one["first_bad"]: one.get("package") for one in report["culprits"]}
+    is_plain = set(packages.values()) <= {None, report.get("project", {}).get("name")}
+    if is_plain or " " in rev or not (package := packages.get(rev)):
+        return []
+    return say(" of ", styled(package, "code"))
+
+
 def project(report: Report) -> Phrase:
     about = report.get("project", {})
     return styled(clip(about.get("name", ""), 80), url=web_link(about.get("url")))

@@ -103,7 +103,8 @@ def _short(report: Report, culprit: ReportedCulprit) -> Phrase:
     lack = "the lack of " if culprit["cause"] == "missing_fix" else ""
     if names.is_pinned(culprit):
         return say(lack, "commit ", name(report, culprit["first_bad"]))
-    return say(lack, "one ", between(report, culprit["last_good"], culprit["first_bad"]))
+    span = between(report, culprit["last_good"], culprit["first_bad"])
+    return say(lack, "one ", span, names.whose(report, culprit["first_bad"]))
 
 
 def _one_of(report: Report, candidates: list[str], last: str) -> Phrase:

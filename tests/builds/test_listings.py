@@ -99,6 +99,12 @@ def test_poetrys_without_what_other_systems_need(tmp_path, text):
     assert lines(read(tmp_path, text), "3.7") == ["click==8.0.1", "zipp==3.5.0"]
 
 
+def test_what_pip_freezes_of_an_old_poetrys_downloads(tmp_path):
+    cache = "file:///home/me/.cache/pypoetry/artifacts/1f/2e"
+    text = f"a-b @ {cache}/a_b-1.0-py3-none-any.whl\nc-d @ {cache}/c-d-2.0.post1.tar.gz\n"
+    assert lines(read(tmp_path, text)) == ["a-b==1.0", "c-d==2.0.post1"]
+
+
 def uv(*args, cwd):
     argv = [find_uv_bin(), "--quiet", "--cache-dir", cwd / "uv", *args]
     return subprocess.run(argv, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout

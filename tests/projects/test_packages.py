@@ -81,6 +81,34 @@ def test_where_a_dependency_changes_at_the_step(mx, index, own_fault):
 
 
 @pytest.mark.full
+def test_a_release_keeps_its_own_dependencies_after_it_has_been_tried_with_others(mx, index):
+    index.releases(B, 1, 0.3)
+    for version, speed, needed in (("1.0", 1, "1.0"), ("1.1", 1, "1.1"), ("1.2", 0.05, "1.0")):
+        index.add(A, version, speed, needs=[f"{B}=={needed}"])
+    result = mx("--package", A, "--good", "1.0", "--bad", "1.2", *index.bench(A, B), *LOCAL)
+    both = [(plain(A), "1.1", "1.2"), (plain(B), "1.0", "1.1")]
+    assert sorted(found(result)) == both
+    assert f"between 1.0 and 1.1 of {plain(B)} (" in result.text
+    assert len(mx.events("installed", rev="1.1")) == 1
+    assert sorted(found(mx("resume", mx.out))) == both
+
+
+@pytest.mark.full
+def test_a_blamed_dependencys_commits_are_installed_beside_its_host(mx, index, tmp_path, runner):
+    repo = Repo(tmp_path / "source")
+    repo.commit(project(B, "1.0"), tag="v1.0")
+    repo.commit(project(B, "1.1.dev0", code="# tidied"))
+    culprit = repo.commit(project(B, "1.1.dev0", 0.25))
+    repo.commit(project(B, "1.1", 0.25), tag="v1.1")
+    index.releases(B, 1, 0.25, home=repo.path.as_uri())
+    index.add(C, "1.0")
+    for version in ("1.0", "1.1"):  # neither of which accepts the commits' own version
+        index.add(A, version, needs=[f"{B}=={version}", C], code=f"import {C}\n")
+    result = mx("--package", A, "--good", "1.0", "--bad", "1.1", *index.bench(A, B), *runner)
+    assert (result.blamed, found(result)[0][0]) == ([[culprit]], plain(B))
+
+
+@pytest.mark.full
 def test_a_script_that_does_not_use_the_package_clears_nothing(mx, index):
     index.releases(A, 1, 0.5)
     (mx.cwd / f"{A}.py").write_text("SPEED = 1")

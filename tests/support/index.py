@@ -71,7 +71,7 @@ def project(name, version="1.0", speed=1, on_build="", build_needs=(), **more):
 class Index:
     """`cli` finds these, and no others. A file with no `day` has no time of upload."""
 
-    def __init__(self, cli, folder):
+    def __init__(self, cli, folder, tls=None):
         self.cli, self.folder = cli, folder / "index"
         self.folder.mkdir(parents=True)
         self.files = defaultdict(dict)
@@ -82,8 +82,11 @@ class Index:
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.index = self
         self._server.socket.listen(128)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.host = f"127.0.0.1:{self._server.server_port}"
-        self.url = f"http://{self.host}/simple"
+        self.url = f"http{'s' * bool(tls)}://{self.host}/simple"
+        self.moved_to = "/simple"  # where /moved leads
         self.env = {"PIP_INDEX_URL": self.url, "PIP_EXTRA_INDEX_URL": "", "PIP_FIND_LINKS": ""}
         if cli:
             cli.env |= self.env
@@ -152,7 +155,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         elif login and self.headers["Authorization"] != login:
             self.answer(401)
         elif kind == "moved":
-            self.answer(301, Location=f"/simple/{name}/")
+            self.answer(301, Location=f"{index.moved_to}/{name}/")
         elif kind == "bucket":
             self.answer(403)
         elif kind == "files" and (index.folder / name).exists():

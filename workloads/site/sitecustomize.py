@@ -150,5 +150,7 @@ if "_mxbisect_site" not in sys.modules:
         if _PROBE or _PROFILE or _QUEUES:
             _watcher = _Watcher() if sys.version_info[0] > 2 else _Python2Watcher()  # type: Any
             sys.meta_path.insert(0, _watcher)
+        if os.environ.get("PYTHONPROFILEIMPORTTIME") and (3,) < sys.version_info < (3, 7):
+            __import__("_mxbisect_importtime").start()
         if _PROFILE:
             __import__("_mxbisect_profiler").start()

@@ -141,8 +141,7 @@ class Index:
         """Follows redirects and tries again as pip does. What is missing is the caller's to see."""
         import requests  # slow to import, and most searches have no need of it
 
-        where, shown, parts = self.places, _public(url).partition("?")[0], urlsplit(_public(url))
-        is_trusted = not {parts.hostname, parts.netloc}.isdisjoint(where.trusted)
+        where, shown = self.places, _public(url).partition("?")[0]
         with self._lock:
             session = self._session
         try:
@@ -151,7 +150,7 @@ class Index:
                 url,
                 headers=headers,
                 auth=_login(url) or self._login_for(url),
-                verify=False if is_trusted else where.cert or True,
+                verify=where.cert or True,
                 proxies={"http": where.proxy, "https": where.proxy} if where.proxy else None,
                 timeout=where.timeout,
                 stream=True,
@@ -166,6 +165,11 @@ class Index:
                     raise MachineFault(f"The package index is failing: {said}.")
                 yield answer
         except requests.RequestException as error:
+            if why := re.search(r"certificate verify failed[^(]*", str(error)):
+                raise UserError(
+                    f"The package index at {shown} can't be trusted: {why[0].strip()}. Name its "
+                    "authority's certificate as pip's `cert`, or its host as a `trusted-host`."
+                ) from error
             raise MachineFault(f"Could not reach the package index at {shown}: {error}") from error
 
     def _login_for(self, url: str) -> tuple[str, str] | None:
@@ -177,24 +181,9 @@ class Index:
 
     @cached_property
     def _session(self) -> "requests.Session":
-        import requests
-        import urllib3
+        from bisector.builds.index.session import session
 
-        if self.places.cert and not Path(self.places.cert).exists():
-            raise UserError(f"The certificates for the index, {self.places.cert}, aren't there.")
-        if self.places.trusted:
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-        again = urllib3.Retry(
-            self.places.retries,
-            status_forcelist=(429, 500, 502, 503, 504, 520, 527),
-            backoff_factor=0.25,
-            raise_on_status=False,
-        )
-        session = requests.Session()
-        session.cert = self.places.client_cert or None
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, requests.adapters.HTTPAdapter(_AT_ONCE, 64, again))
-        return session
+        return session(self.places, _AT_ONCE)
 
     def download(self, upload: Upload, target: Path) -> None:
         seen = hashlib.sha256()

@@ -70,6 +70,7 @@ def combined(
     ):
         first, indexes = [], []
     links = [*listed("find-links"), *filter(None, env.get("UV_FIND_LINKS", "").split(","))]
+    trusted = [*listed("trusted-host"), *of_uv("UV_INSECURE_HOST")]
     try:
         timeout = float(pip.get("timeout") or pip.get("default-timeout") or Places.timeout)
         retries = int(pip.get("retries") or Places.retries)
@@ -79,13 +80,17 @@ def combined(
         _urls(first),
         _urls(indexes),
         _urls(links),
-        trusted=(*listed("trusted-host"), *of_uv("UV_INSECURE_HOST")),
-        cert=pip.get("cert") or env.get("SSL_CERT_FILE", ""),
-        client_cert=pip.get("client-cert") or env.get("SSL_CLIENT_CERT", ""),
+        trusted=tuple(re.sub(r"^\w+://|/$", "", host).lower() for host in trusted),
+        cert=_expanded(pip.get("cert") or env.get("SSL_CERT_FILE", "")),
+        client_cert=_expanded(pip.get("client-cert") or env.get("SSL_CLIENT_CERT", "")),
         proxy=pip.get("proxy", ""),
         timeout=timeout,
         retries=retries,
     )
+
+
+def _expanded(file: str) -> str:
+    return file and str(Path(file).expanduser())
 
 
 def _urls(places: Sequence[str]) -> tuple[str, ...]:

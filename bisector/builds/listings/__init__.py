@@ -1,6 +1,7 @@
 """An environment as people have one: a list of its packages, a lock file, or its folder."""
 
 from bisector.builds.listings.listing import Listing
+from bisector.builds.listings.of_conda import names_on_the_index
 from bisector.builds.listings.recognising import read
 
-__all__ = ["Listing", "read"]
+__all__ = ["Listing", "names_on_the_index", "read"]

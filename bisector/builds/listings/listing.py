@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from bisector.builds.requirements import Need, need
@@ -26,6 +28,7 @@ class Edge(NamedTuple):
     parent: str
     child: str
     marker: str
+    versions: str = ""  # which it accepts, where the lock file has several to choose from
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Listing:
     python: str = ""  # if it says which it had
     pythons: str = ""  # or which it is for, as specifiers
     edges: list[Edge] = field(default_factory=list)
+    is_lock: bool = False  # which may have a package at several versions, the newest last
     editable: dict[str, str] = field(default_factory=dict)  # the versions that folders had then
     of_conda: set[str] = field(default_factory=set)  # names that the index may not have
     native: dict[str, str] = field(default_factory=dict)  # conda's that are no Python packages
@@ -57,19 +61,28 @@ class Listing:
     def under(self, python: str) -> dict[str, Need]:
         """By plain name, what this machine installs of it under that Python."""
         try:
-            found: dict[str, Need] = {}
-            for one in (
-                replace(one, marker="") for one in self.needs if _holds(one.marker, python)
-            ):
-                first = found.setdefault(one.name, one)
-                if _without_extras(first) != _without_extras(one) and not self.edges:
-                    raise UserError(
-                        f"{self.path} lists {one.name} twice, as {first.text} and as {one.text}."
-                    )
             left_out = _INSTALLERS | self._unneeded(python)
+            choices = self.choices(python)
         except (ValueError, KeyError) as error:
             raise UserError(f"{self.path} has a marker that can't be read: {error}") from error
-        return {name: one for name, one in found.items() if name not in left_out}
+        for name, (first, *others) in choices.items():
+            if others and not self.is_lock:
+                raise UserError(
+                    f"{self.path} lists {name} twice, as {first.text} and as {others[0].text}."
+                )
+        return {name: some[-1] for name, some in choices.items() if name not in left_out}
+
+    def choices(self, python: str) -> dict[str, list[Need]]:
+        """All that may be meant by each name."""
+        found = defaultdict[str, dict[str, Need]](dict)
+        for one in self.needs:
+            if _holds(one.marker, python):
+                found[one.name].setdefault(_without_extras(one), replace(one, marker=""))
+        choices = {name: list(some.values()) for name, some in found.items()}
+        for edge in self.edges:
+            if len(some := choices.get(edge.child, [])) > 1 and _holds(edge.marker, python):
+                choices[edge.child] = [one for one in some if _meets(one, edge.versions)] or some
+        return choices
 
     def _unneeded(self, python: str) -> set[str]:
         """What is needed only on other systems, or only by what is."""
@@ -88,6 +101,15 @@ class Listing:
 
 def _without_extras(one: Need) -> str:
     return re.sub(r"\[[^]]*\]", "", one.text).lower()
+
+
+def _meets(one: Need, versions: str) -> bool:
+    """In Poetry's notation, which has `||`, and needs no `==`."""
+    version = one.text.partition("==")[2]
+    either = (re.sub(r"^(?=\d)", "==", part.strip()) for part in versions.split("||"))
+    with suppress(ValueError):  # as for `*`
+        return any(SpecifierSet(part).contains(version, prereleases=True) for part in either)
+    return True
 
 
 @cache

@@ -12,32 +12,22 @@ from bisector.core.versions import numbered
 
 _MARKS = re.compile(
     r"^(# packages in environment at|#? *Name +Version +Build|@EXPLICIT|[\w.-]+=\d[^=\s]*=\w"
+    r"|[\w/-]+::\w"
     r"|python=\d|python +\d[\d.]+ +\w+)",
     re.M,
 )
-_ADDRESS = re.compile(r"\S*/([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)(?:#.*)?")
+_ADDRESS = re.compile(r"\S*/(?:\S+::)?([^/:=]+)-([^/-]+)-([^/=-]+?)(?:\.conda|\.tar\.bz2)?(?:#.*)?")
 _SPEC = re.compile(r"(?:\S+::)?([\w.-]+)(?:(?:\s*==?\s*|\s+)(\d[\w.+!]*)(?:[=\s]+(\S+).*)?|(.*))")
 _PYTHON_BUILD = re.compile(r"py(\d|h|_|pi_)")
-_NO_PACKAGE = re.compile(r"_|python[_-]abi$|conda$|conda-")  # though built for a Python
-_ON_THE_INDEX = {
-    "brotli-python": "brotli",
-    "dask-core": "dask",
-    "matplotlib-base": "matplotlib",
-    "msgpack-python": "msgpack",
-    "py-lightgbm": "lightgbm",
-    "py-xgboost": "xgboost",
-    "pyqt": "pyqt5",
-    "pytables": "tables",
-    "python-blosc": "blosc",
-    "python-duckdb": "duckdb",
-    "python-fastjsonschema": "fastjsonschema",
-    "python-flatbuffers": "flatbuffers",
-    "python-graphviz": "graphviz",
-    "python-tzdata": "tzdata",
-    "python-xxhash": "xxhash",
-    "pytorch": "torch",
-    "seaborn-base": "seaborn",
-}
+_NO_PACKAGE = re.compile(r"_|python-(abi|gil)$|cpython$|conda$|conda-")  # though built for a Python
+_ON_THE_INDEX = {"pyqt": "pyqt5", "pytables": "tables", "pytorch": "torch"}
+_AFFIX = re.compile(r"^py(thon)?-|-(python|base|core)$")
+
+
+def names_on_the_index(name: str) -> list[str]:
+    """The likeliest first. To tell a package from its namesakes, conda calls it python-build,
+    py-xgboost, msgpack-python or matplotlib-base."""
+    return [name, _AFFIX.sub("", name)]
 
 
 def is_list(text: str) -> bool:
@@ -84,6 +74,10 @@ def _spec(listing: Listing, text: str) -> None:
         package(listing, found[1], found[2], found[3] or "")
 
 
+def is_native(build: str) -> bool:
+    return bool(build and not _PYTHON_BUILD.search(build))
+
+
 def package(listing: Listing, name: str, version: str, build: str) -> None:
     """With no build to tell by, it is a Python package if the index has that release."""
     name, is_of_pip = canonicalize_name(name) if name[:1] != "_" else name, build.startswith("pypi")
@@ -95,7 +89,7 @@ def package(listing: Listing, name: str, version: str, build: str) -> None:
         listing.pin(name, version)
     elif _NO_PACKAGE.match(name):
         return
-    elif (build and not _PYTHON_BUILD.search(build)) or not numbered(version):
+    elif is_native(build) or not numbered(version):
         listing.native[name] = version
     elif all(one.name != _ON_THE_INDEX.get(name, name) for one in listing.needs):
         listing.pin(name := _ON_THE_INDEX.get(name, name), version)

@@ -1,5 +1,6 @@
 """uv.lock, poetry.lock and pylock.toml. Each lists every group and extra, and all are taken."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,16 +10,25 @@ from bisector.builds.listings.listing import Edge, Listing
 from bisector.builds.requirements import path_of
 
 Table = dict[str, Any]
+_FOR_OTHER_SYSTEMS = re.compile(r"-(win|macosx)[^-]*\.whl$|\.(exe|msi)$")
 
 
 def read(listing: Listing, lock: Table) -> None:
-    listing.pythons = lock.get("requires-python", "")
+    listing.is_lock, listing.pythons = True, lock.get("requires-python", "")
     if "packages" in lock:
         for package in lock["packages"]:
             _of_pylock(listing, package)
-    else:
+    elif "version" in lock:
         for package in lock["package"]:
-            (_of_uv if "version" in lock else _of_poetry)(listing, package)
+            _of_uv(listing, package)
+    else:
+        about = lock.get("metadata", {})
+        listing.pythons = _from_the_least(about.get("python-versions", ""))
+        for package in lock["package"]:
+            files = package.get("files") or about.get("files", {}).get(package["name"], [])
+            # Before Poetry 2, the markers of the project's own requirements aren't recorded.
+            if not (files and all(_FOR_OTHER_SYSTEMS.search(one["file"]) for one in files)):
+                _of_poetry(listing, package)
 
 
 def _any_of(markers: Iterable[str]) -> str:
@@ -76,21 +86,21 @@ def _of_poetry(listing: Listing, package: Table) -> None:
         listing.add(f"{name} @ {source['url']}{inside}", marker)
     elif "groups" in package:
         listing.pin(name, package["version"], marker)
-    else:  # before Poetry 2, only its Pythons tell which of two versions is meant
-        listing.pin(
-            name, package["version"], marker or _of_least(package.get("python-versions", ""))
-        )
+    else:  # before Poetry 2, which of two versions is meant has to be worked out
+        pythons = _from_the_least(package.get("python-versions", ""))
+        least = pythons and f"python_full_version >= '{pythons[2:]}'"
+        listing.pin(name, package["version"], marker or least)
     for other, needed in package.get("dependencies", {}).items() if "groups" not in package else ():
         for one in needed if isinstance(needed, list) else [needed]:
-            if not (isinstance(one, dict) and one.get("optional")):
-                where = one.get("markers", "") if isinstance(one, dict) else ""
-                listing.edges.append(Edge(name, canonicalize_name(other), where))
+            if not (how := one if isinstance(one, dict) else {"version": one}).get("optional"):
+                where, versions = how.get("markers", ""), how.get("version", "")
+                listing.edges.append(Edge(name, canonicalize_name(other), where, versions))
 
 
-def _of_least(pythons: str) -> str:
-    least = pythons.partition(",")[0].replace(" ", "")
-    is_plain = least.startswith(">=") and least[2:].replace(".", "").isdigit()
-    return f"python_full_version >= '{least[2:]}'" if is_plain else ""
+def _from_the_least(pythons: str) -> str:
+    """`>=3.8` for `^3.8`, `~3.8` and `<4,>=3.8`; nothing where there are alternatives."""
+    least = re.search(r"(?:^|>=|[~^]=?)\s*(\d+\.\d+(?:\.\d+)?)", pythons)
+    return f">={least[1]}" if least and "|" not in pythons else ""
 
 
 def _of_pylock(listing: Listing, package: Table) -> None:

@@ -5,8 +5,7 @@ import re
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
+from bisector.builds.listings import of_conda
 from bisector.builds.listings.listing import Listing
 from bisector.core.errors import UserError
 from bisector.core.files import read_text
@@ -56,10 +55,9 @@ def folder(listing: Listing) -> None:
     versions = re.findall(r"(?m)^version(?:_info)? *= *(\d+\.\d+(?:\.\d+)?)", said)
     for record in root.glob("conda-meta/*.json"):
         name, version, build = record.stem.rsplit("-", 2)
-        versions += [version] if name == "python" else []
-        if name != "python" and not build.startswith("py"):
-            listing.native[name] = version
-    listing.python = next(iter(versions), sites[0].parent.name.removeprefix("python"))
+        if name == "python" or of_conda.is_native(build):
+            of_conda.package(listing, name, version, build)
+    listing.python = listing.python or next(iter(versions), sites[0].parent.name[len("python") :])
     for one in distributions(path=[str(sites[0])]):
         if one.metadata.get_all("Name"):  # which what is left of a failed uninstall lacks
             _installed(listing, one)
@@ -71,8 +69,7 @@ def folder(listing: Listing) -> None:
 def _installed(listing: Listing, one: Distribution) -> None:
     name, origin = one.metadata["Name"], json.loads(one.read_text("direct_url.json") or "{}")
     if (one.read_text("INSTALLER") or "conda").strip() == "conda" and listing.native:
-        listing.of_conda.add(canonicalize_name(name))
-        return listing.pin(name, one.version)
+        return of_conda.package(listing, name, one.version, "")
     inside = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
     if vcs := origin.get("vcs_info"):
         listing.add(f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}{inside}")

@@ -21,7 +21,7 @@ from bisector.candidates.commits import Commits
 from bisector.candidates.releases import Releases
 from bisector.candidates.source import Broken, Candidate, Install
 from bisector.core.cache import digest, remove
-from bisector.core.events import Built, Installed
+from bisector.core.events import Built, Event, Installed
 from bisector.core.output import first_error
 from bisector.history.paths import Rules
 from bisector.history.submodules import Submodules
@@ -92,9 +92,8 @@ class PackageReleases(Releases):
             remove(copy)
             return Broken("did not install", first_error(str(error)), str(error))
         pins.pop(self.package, None)
-        return replace(
-            setting.install(place / "env"), copy=copy, events=[Installed(candidate.rev, pins)]
-        )
+        own: list[Event] = [Installed(candidate.rev, pins)] if candidate.pins is None else []
+        return replace(setting.install(place / "env"), copy=copy, events=own)
 
     def _fill(self, env: Path, candidate: Candidate, setting: Setting) -> None:
         began, version = time.monotonic(), Version(candidate.rev)

@@ -1,6 +1,6 @@
 """Two environments as a project. No one package is that until the search has found it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from bisector.builds.requirements import Need
 from bisector.candidates.swaps import Swaps
 from bisector.core.context import Context
 from bisector.core.errors import UserError
+from bisector.core.versions import numbered
 from bisector.history.repository import Origin
 from bisector.projects.package.environments import PackageReleases
 from bisector.projects.package.interpreter import OURS
@@ -31,7 +32,6 @@ class EnvironmentsProject(PackageProject):
         request = context.request
         self._lists = [listings.read(Path(str(one))) for one in (request.good_env, request.bad_env)]
         self._names: Sequence[str] = ()
-        self._notes: list[str] = []
         self._days: list[Day | None] = []
 
     def describe(self) -> dict[str, str]:
@@ -45,7 +45,8 @@ class EnvironmentsProject(PackageProject):
         self.context.progress.doing("Looking the packages up")
         every = (one for listed in self._lists for one in listed.needs)
         self._index.look_up(one.name for one in every if version_in(one.text))
-        self._notes += _what_is_not_compared([self._without_condas_own(one) for one in self._lists])
+        for listed in self._lists:
+            self._find_condas(listed)
         files = [self._files(listed) for listed in self._lists]
         # An environment is no older than the last release in it.
         days = [[day for one in side for day in days_of(one).values()] for side in files]
@@ -73,12 +74,16 @@ class EnvironmentsProject(PackageProject):
     def _gist(self, rev: str) -> object:
         return self.setting.way
 
-    def _without_condas_own(self, listed: Listing) -> Listing:
+    def _find_condas(self, listed: Listing) -> None:
+        """Gives each the name under which the index has its version. The rest is only conda's."""
         for one in [one for one in listed.needs if one.name in listed.of_conda]:
-            if (version := version_in(one.text)) and not self._index.files(one.name, version):
+            if version := version_in(one.text):
                 listed.needs.remove(one)
-                listed.native[one.name] = str(version)
-        return listed
+                names = listings.names_on_the_index(one.name)
+                if not (name := next((n for n in names if self._index.files(n, version)), None)):
+                    listed.native[one.name] = str(version)
+                elif all(other.name != name for other in listed.needs):
+                    listed.pin(name, version)
 
     def _files(self, listed: Listing) -> list[list[Upload]]:
         """Of each of the pins that apply under every Python."""
@@ -115,9 +120,10 @@ class EnvironmentsProject(PackageProject):
             setting = self.setting.under(pythons[side])
             lines = [one.text for one in self._lists[side].under(setting.way.python).values()]
             wanted = [*lines, *setting.others(first_day)]
+            preferred = held | _as_pins(self._lists[side].native)
             try:
                 found = setting.installer(self._days[side]).resolve(
-                    wanted, held, lines, setting.limits
+                    wanted, preferred, lines, setting.limits
                 )
             except NotInstallable as error:
                 problem = (
@@ -125,16 +131,18 @@ class EnvironmentsProject(PackageProject):
                 )
                 raise NotInstallable(f"{problem} (--python chooses another): {error}") from error
             pins[side], held = found | dict(pythons[side]), held | found
+        notes = _what_is_not_compared(self._lists, pins)
+        notes += _what_is_guessed(self._lists, self.setting.way.python)
         if pins[0] == pins[1]:
             same = f"{' and '.join(self._names)} come to the same packages and versions."
-            raise UserError(" ".join([same, *self._notes]))
+            raise UserError(" ".join([same, *notes]))
         if pythons[0]:
             self.setting = replace(self.setting, may_be_ours=False)
             pins[0] = self._in_order_of_swapping(pins[0], pins[1][PYTHON].partition("==")[2])
         day = max(filter(None, self._days), default=None)
         empty = PackageReleases(self._choice, [Version("0")], self.setting, day)
         swaps = Swaps(empty, empty.candidate("0"), dict(zip(self._names, pins, strict=True)))
-        swaps.notes += self._notes
+        swaps.notes += notes
         return swaps
 
     def _in_order_of_swapping(self, old: Pins, python: str) -> dict[str, str]:
@@ -150,12 +158,28 @@ class EnvironmentsProject(PackageProject):
         return {name: old[name] for name in sorted(old, key=place)}
 
 
-def _what_is_not_compared(lists: Sequence[Listing]) -> list[str]:
+def _as_pins(native: Mapping[str, str]) -> dict[str, str]:
+    """Some of conda's Python packages look like libraries. Those that others need are had so."""
+    return {name: f"{name}=={version}" for name, version in native.items() if numbered(version)}
+
+
+def _what_is_guessed(lists: Sequence[Listing], python: str) -> list[str]:
+    return [
+        f"{listed.path} doesn't say which of {' and '.join(one.text for one in some)} is for "
+        f"Python {python}, so the last is taken. For an exact list, give what `pip freeze` prints."
+        for listed in lists
+        for some in listed.choices(python).values()
+        if some[1:]
+    ]
+
+
+def _what_is_not_compared(lists: Sequence[Listing], pins: Sequence[Pins]) -> list[str]:
     good, bad = lists
     notes = []
     if good.native or bad.native or good.of_conda or bad.of_conda:
         notes.append("The packages come from the package index, and not from conda.")
-    if changed := sorted({name for name, _ in good.native.items() ^ bad.native.items()}):
+    searched = {name for name, _ in pins[0].items() ^ pins[1].items()}
+    if changed := sorted({name for name, _ in good.native.items() ^ bad.native.items()} - searched):
         more = f" and {len(changed) - _MOST_NAMED} more" if changed[_MOST_NAMED:] else ""
         notes.append(
             f"These differ too, but only conda has them, so they aren't searched: "
