@@ -8,11 +8,10 @@ from bisector.core.events import Concluded, Explained
 from bisector.core.evidence import Row, evidence
 from bisector.explain import gather
 from bisector.measure.measurer import Variant
-from bisector.narrow import choosing, looking_back
-from bisector.narrow.account import Account
+from bisector.narrow import looking_back, suite
 from bisector.narrow.findings import size
-from bisector.narrow.narrowing import narrow
 from bisector.narrow.stage import Stage
+from bisector.narrow.suite import Accounts
 from bisector.narrow.task import Task
 
 
@@ -25,22 +24,20 @@ def run(plan: Plan, task: Task) -> None:
         revs = [looking_back.good_end(task, plan.source, plan.revs[0], variant), *plan.revs]
         source = plan.project.commits(revs) if plan.source.kind == "commit" else plan.source
         plan = replace(plan, source=source, revs=revs)
-    accounts: list[Account] = []
+    tried: list[Accounts] = []
     for variant in _variants(plan, task):
-        for account in narrow(task, variant, plan.source, *plan.revs):
-            conclusion.record(plan, task, account, finished=False)
-        accounts.append(account)
-        if conclusion.findings(task, account).verdict not in ("no_regression", "inconclusive"):
-            accounts = [account]
+        for known in suite.follow(task, variant, plan.source, *plan.revs):
+            conclusion.record(plan, task, known, finished=False)
+        tried.append(known)
+        if known.verdict() not in ("no_regression", "inconclusive"):
+            tried = [known]
             break
     # Nothing is cleared unless every variant is.
-    unsettled = (a for a in accounts if conclusion.findings(task, a).verdict != "no_regression")
-    account = next(unsettled, accounts[-1])
-    choosing.list_the_others(task)
-    conclusion.record(plan, task, account, finished=True)
-    if steps := conclusion.findings(task, account).steps:
-        gather.explain(task, steps)
-        conclusion.record(plan, task, account, finished=True)  # the advice may have changed
+    known = next((one for one in tried if one.verdict() != "no_regression"), tried[-1])
+    conclusion.record(plan, task, known, finished=True)
+    if culprits := known.culprits(known.findings()):
+        gather.explain(task, culprits)
+        conclusion.record(plan, task, known, finished=True)  # the advice may have changed
 
 
 def _variants(plan: Plan, task: Task) -> list[Variant]:

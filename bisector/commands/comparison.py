@@ -10,11 +10,12 @@ from bisector.commands.portable import portable
 from bisector.core.errors import UserError
 from bisector.core.events import Concluded, StageOpened, Withdrawn
 from bisector.measure.measurer import Arm, Variant
-from bisector.narrow import choosing, same_work
+from bisector.narrow import same_work
 from bisector.narrow.dependence import DependenceChecks
 from bisector.narrow.figure_checks import process_slowed
 from bisector.narrow.findings import Findings, size
 from bisector.narrow.rounds import Rounds
+from bisector.narrow.suite_figures import PLAINLY
 from bisector.narrow.task import Task
 from bisector.narrow.work_difference import difference
 from bisector.strategy import Change
@@ -89,7 +90,6 @@ def run(plan: Plan, task: Task) -> None:
         for command in request.against:
             _check_outside(task, command)
     versus = {str(at): rounds.change(at, rival) for at, rival in _rivals(rounds, sweep).items()}
-    choosing.list_the_others(task)
     verdict = Concluded("measured", stage, command_lines.line(request))
     verdict.portable = portable(plan)
     verdict.versus = {at: change for at, change in versus.items() if change}
@@ -128,7 +128,7 @@ def _doubt(task: Task, rounds: Rounds, position: int, rival: int) -> str | None:
     both = same_work.sides(before, after, change, task.journal.metric)
     if found := difference(both, [task.journal.metric.name], same_work.unsteady(task.journal)):
         return f"Two rows didn't do the same work: {same_work.told(found, *names)}."
-    is_shown = change and both.speed != 1 and size(change) > choosing.PLAINLY
+    is_shown = change and both.speed != 1 and size(change) > PLAINLY
     if is_shown or both.new_benchmarks:
         return None
     for order in (1, -1):

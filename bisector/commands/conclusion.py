@@ -10,25 +10,24 @@ from bisector.commands import advice, command_lines
 from bisector.commands.plan import Plan
 from bisector.commands.portable import portable
 from bisector.core.errors import Failure
-from bisector.core.events import Blame, Concluded, Explained, Started
+from bisector.core.events import Blame, Concluded, Explained, Started, Surveyed
 from bisector.core.records import AccountPart, Change, MendedStep
 from bisector.core.versions import final_releases
 from bisector.history import fate
 from bisector.narrow import benchmark
 from bisector.narrow.account import Account, Part
 from bisector.narrow.findings import Findings, Step
+from bisector.narrow.suite import Accounts, Blamed
 from bisector.narrow.task import Task
 
 
-def findings(task: Task, account: Account) -> Findings:
-    return account.findings(not task.journal.reading() or task.journal.metric.higher_is_better)
-
-
-def record(plan: Plan, task: Task, account: Account, finished: bool) -> None:
+def record(plan: Plan, task: Task, known: Accounts, finished: bool) -> None:
     """Until it is `finished`, a verdict can blame but not clear."""
-    found, parts, rest = findings(task, account), account.parts(), account.rest()
-    if not found.stage:
+    findings = known.findings()
+    if not findings or not (found := findings[metric := known.main(findings)]).stage:
         return
+    account, culprits = known.searched[metric], known.culprits(findings)
+    parts, rest = account.parts(), account.rest()
     verdict = found.verdict if finished or found.steps else "inconclusive"
     said = Concluded(verdict, found.stage, None, ends=found.ends, finished=finished)
     said.suspects, said.doubt = found.suspects, found.doubt if finished and found.doubt else None
@@ -38,23 +37,47 @@ def record(plan: Plan, task: Task, account: Account, finished: bool) -> None:
             AccountPart(kind="unexplained", first=None, last=None, change=rest.change)
         )
     said.mended = [_mended(step) for step in found.mended if not step.backwards]
-    if found.steps:
-        won_back = round(account.shares(task.journal.metric.higher_is_better)[1], 4) or None
-        said.culprits = [_culprit(task.about(step.project), step, won_back) for step in found.steps]
+    if culprits:
+        said.verdict = "culprit" if all(one.step.commit for one in culprits) else "range"
+        said.culprits = [_culprit(task.about(one.step.project), one) for one in culprits]
         said.unexplained = _unexplained(parts, rest)
-    if finished or found.steps:
-        how = _to_reproduce(plan, task, found)
-        said.reproduce = command_lines.line(task.request, **how)
-        said.portable = portable(plan, **how)
-    if finished:
-        said.advice = advice.for_findings(plan, task, found, _worth_searching(task, account))
+    if task.journal.of(Surveyed):
+        said.searched = {m.name: one.verdict for m, one in findings.items() if one.finished}
+    with task.journal.judging(task.journal.chosen and metric.name):
+        if finished or found.steps:
+            how = _to_reproduce(plan, task, found)
+            said.reproduce = command_lines.line(task.request, **how)
+            said.portable = portable(plan, **how)
+        if finished and verdict == "no_regression" and (doubt := _not_cleared(task, said)):
+            said.verdict, said.doubt = "inconclusive", doubt
+        elif finished:
+            said.advice = advice.for_findings(plan, task, found, _worth_searching(task, account))
     for step in (*(part.step for part in parts), *found.mended):
         back = step.cancelled_by.blamed if step.cancelled_by else []
         task.about(step.project).introduce([*step.blamed[:1], *step.blamed[-1:], *back[-1:]])
     task.introduce(found.suspects)
-    since = (one for one in reversed(task.journal.all) if isinstance(one, Concluded | Started))
-    if not (earlier := next(since, None)) or replace(said, at=earlier.at) != earlier:
+    earlier = _last_said(task)
+    if not earlier or replace(said, at=earlier.at) != earlier:
         task.journal.add(said)
+
+
+def _last_said(task: Task) -> Concluded | None:
+    """Since the command was last begun."""
+    since = (one for one in reversed(task.journal.all) if isinstance(one, Concluded | Started))
+    return last if isinstance(last := next(since, None), Concluded) else None
+
+
+def _not_cleared(task: Task, said: Concluded) -> str | None:
+    """A suite is cleared only if all its benchmarks are."""
+    sought = "faster" if task.request.find == "fix" else "slower"
+    rows = [row for table in task.journal.of(Surveyed)[-1:] for row in table.benchmarks]
+    left = [r["name"] for r in rows if r["status"] in (sought, "unsettled", "missing")]
+    if not (left := [name for name in left if name not in said.searched]):
+        return None
+    return (
+        f"No benchmark is surely {sought}, but that isn't ruled out for {benchmark.listed(left)}. "
+        "Raise --min-change, or keep to the others with --metric."
+    )
 
 
 def _worth_searching(task: Task, account: Account) -> list[Step]:
@@ -80,7 +103,7 @@ def _unexplained(parts: list[Part], rest: Change | None) -> Change | None:
 
 def _to_reproduce(plan: Plan, task: Task, found: Findings) -> dict[str, Any]:
     """How the request changes into one that compares the two sides of the largest culprit."""
-    changes: dict[str, Any] = {"metric": task.request.metric or task.journal.chosen}
+    changes: dict[str, Any] = {"metric": task.journal.chosen or task.request.metric}
     if task.request.good_env:  # both lists are needed, and `compare` takes none
         return changes
     changes |= {"command": "compare", "revs": plan.revs}
@@ -105,7 +128,8 @@ def _mended(step: Step) -> MendedStep:
     )
 
 
-def _culprit(task: Task, step: Step, won_back: float | None) -> Blame:
+def _culprit(task: Task, blamed: Blamed) -> Blame:
+    step, won_back = blamed.step, blamed.account.shares(blamed.metric.higher_is_better)[1]
     blame = Blame(
         last_good=step.among[0].parent or step.before.rev,
         first_bad=step.blamed[-1],
@@ -120,8 +144,9 @@ def _culprit(task: Task, step: Step, won_back: float | None) -> Blame:
         position=step.position,
         width=len(step.among),
         parents=[],
-        won_back=won_back,
+        won_back=round(won_back, 4) or None,
         package=step.package or step.source.package,
+        benchmarks=blamed.benchmarks,
     )
     if step.source.kind == "commit":
         _add_history(task, step, blame)
@@ -130,7 +155,7 @@ def _culprit(task: Task, step: Step, won_back: float | None) -> Blame:
 
 def _add_history(task: Task, step: Step, blame: Blame) -> None:
     repo, rev = task.project.repo, blame.first_bad
-    known = (one for said in task.journal.of(Concluded)[-1:] for one in said.culprits)
+    known = said.culprits if (said := _last_said(task)) else []
     if same := next((one for one in known if one.candidates == blame.candidates), None):
         for name in ("releases", "parents", "merged_by", "diffstat", "undone", "changes_benchmark"):
             setattr(blame, name, getattr(same, name))

@@ -9,6 +9,8 @@ from bisector.core.gpus import GpuRun
 from bisector.core.records import (
     AccountPart,
     Advice,
+    BenchmarkChange,
+    BenchmarkRow,
     Cause,
     Change,
     Kind,
@@ -58,6 +60,17 @@ class StageOpened(Event, tag="stage"):
     size: int
     evidence: bool
     seed: int = 0  # of the order of its runs
+    benchmark: str = ""  # that it judges, if not the one that was chosen first
+    ends: str = ""  # the same for stages that have the same two builds at their ends
+    builds: str = ""  # and for those whose whole lines are the same
+
+
+class Reused(Event, tag="reused"):
+    """A stage starts from the runs of `earlier` ones, and judges this figure of theirs."""
+
+    stage: str
+    earlier: list[str]
+    metric: str
 
 
 class Built(Event, tag="build"):
@@ -121,10 +134,15 @@ class FirstReading(Event, tag="reading"):
 
 
 class Chosen(Event, tag="chosen"):
-    """Of several benchmarks, the one to judge; and those in which no change was ruled out."""
+    """Of several benchmarks, the one to judge first."""
 
     metric: str
-    unsettled: list[str]
+
+
+class Surveyed(Event, tag="surveyed"):
+    """Every benchmark of a suite, as far as the runs of the two ends have settled it."""
+
+    benchmarks: list[BenchmarkRow]
 
 
 class Pairing(Event, tag="pairing"):
@@ -227,6 +245,7 @@ class Blame(Struct):
     merged_by: str | None = None
     undone: Undone | None = None
     changes_benchmark: list[str] = []
+    benchmarks: list[BenchmarkChange] = []  # `change` and `share` are of the first
 
 
 class Concluded(Event, tag="verdict"):
@@ -245,6 +264,7 @@ class Concluded(Event, tag="verdict"):
     doubt: str | None = None
     portable: Portable | None = None
     account: list[AccountPart] = []
+    searched: dict[str, Verdict] = {}  # in a suite: the benchmarks that had a search of their own
     finished: bool = True
 
 

@@ -25,7 +25,7 @@ TITLES = {
     "reproducer": "A small reproducer",
     "lines": "The lines to blame",
     "suspects": "Why some commits were tried first",
-    "benchmarks": "The other benchmarks",
+    "benchmarks": "The other benchmarks",  # in stored journals
     "features": "Build features",
     "libraries": "Bundled libraries",
     "switches": "Switches that maintainers try",

@@ -6,7 +6,8 @@ import statistics
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Union
@@ -17,7 +18,17 @@ from msgspec.structs import replace
 from bisector.core import locks, secrets, variables
 from bisector.core.cache import make_private
 from bisector.core.errors import MachineFault, UserError
-from bisector.core.events import Chosen, Event, FirstReading, Noted, Run, Started, Withdrawn
+from bisector.core.events import (
+    Chosen,
+    Event,
+    FirstReading,
+    Noted,
+    Reused,
+    Run,
+    StageOpened,
+    Started,
+    Withdrawn,
+)
 from bisector.core.progress import Progress
 from bisector.core.records import Metric
 
@@ -38,23 +49,48 @@ class Events:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.all: list[Event] = []
         self._by_type: dict[type[Event], list[Any]] = defaultdict(list)
+        self._by_stage: dict[str, list[Run]] = defaultdict(list)
+        self._metrics: dict[str, Metric] = {}
+        self._judged: str | None = None
+        self.stages: dict[str, StageOpened] = {}
         for event in events:
             self._keep(event)
 
     def _keep(self, event: Event) -> None:
         self.all.append(event)
         self._by_type[type(event)].append(event)
-        if isinstance(event, Withdrawn):
+        if isinstance(event, Run):
+            self._by_stage[event.stage].append(event)
+        elif isinstance(event, StageOpened):
+            self.stages[event.id] = event
+        elif isinstance(event, FirstReading) and event is self.reading():
+            self._metrics = {metric.name: metric for metric in event.metrics}
+        elif isinstance(event, Reused):
+            self._by_stage[event.stage] += self._reused(event)
+        elif isinstance(event, Withdrawn):
             void = [
                 run for run in self.runs(event.stage, event.position) if run.status == "skipped"
             ]
             self._by_type[Run] = [run for run in self.of(Run) if run not in void]
+            self._by_stage[event.stage] = [r for r in self.runs(event.stage) if r not in void]
+
+    def _reused(self, event: Reused) -> Iterator[Run]:
+        """A line of two is the ends of a longer one. What failed may do so for one figure only."""
+        known = self.stages.keys() & event.earlier if event.stage in self.stages else ()
+        for run in self.of(Run):
+            value = run.figures.get(event.metric)
+            if run.stage in known and (value or run.status == "timed_out"):
+                last = self.stages[event.stage].size - 1
+                at = run.position * last if self.stages[run.stage].size == 2 else run.position
+                quantum = run.quantum if value == run.value else 0.0
+                yield replace(run, stage=event.stage, position=at, value=value, quantum=quantum)
 
     def of(self, kind: type[E]) -> list[E]:
         return self._by_type[kind]
 
     def runs(self, stage: str, position: int | None = None) -> list[Run]:
-        return [r for r in self.of(Run) if r.stage == stage and position in (None, r.position)]
+        """With those that the stage reuses, whose `value` is the figure that it judges."""
+        return [run for run in self._by_stage.get(stage, ()) if position in (None, run.position)]
 
     def values(self, stage: str, position: int) -> list[float]:
         return [run.value for run in self.runs(stage, position) if run.value]
@@ -69,17 +105,38 @@ class Events:
     @property
     def metrics(self) -> list[Metric]:
         """The workload's, the judged one first. Only for use once it has given a figure."""
-        if not (first := self.reading()):
-            raise UserError(LOST_READING)
-        return sorted(first.metrics, key=lambda metric: metric.name != self.chosen)
+        judged = self.metric
+        return [judged, *(metric for metric in self._metrics.values() if metric is not judged)]
 
     @property
     def chosen(self) -> str | None:
-        return next((one.metric for one in self.of(Chosen)), None)
+        """Of several benchmarks, the one that is being judged."""
+        return self._judged or next((one.metric for one in self.of(Chosen)), None)
 
     @property
     def metric(self) -> Metric:
-        return self.metrics[0]
+        return self.metric_of(self.chosen)
+
+    def metric_of(self, name: str | None) -> Metric:
+        """The first figure's, if the workload has none of that name."""
+        if not self._metrics:
+            raise UserError(LOST_READING)
+        return self._metrics.get(name or "") or next(iter(self._metrics.values()))
+
+    @property
+    def later_benchmark(self) -> str:
+        """The one that is being judged, unless that is the one that was chosen first."""
+        first = next((one.metric for one in self.of(Chosen)), None)
+        return self._judged if self._judged and self._judged != first else ""
+
+    @contextmanager
+    def judging(self, benchmark: str | None) -> Iterator[None]:
+        """Runs are read, and stages judged, for this benchmark of the suite meanwhile."""
+        before, self._judged = self._judged, benchmark
+        try:
+            yield
+        finally:
+            self._judged = before
 
 
 def read(out: Path, renewed: Sequence[str] = ()) -> tuple[list[Event], int]:

@@ -14,6 +14,7 @@ Verdict = Literal["culprit", "range", "gradual", "no_regression", "inconclusive"
 Cause = Literal["commit", "wheel", "packaging", "missing_fix"]
 # slow_down takes the place of speed_up in a search for a fix.
 PartKind = Literal["culprit", "speed_up", "slow_down", "slide", "unexplained"]
+Status = Literal["slower", "faster", "same", "unsettled", "missing", "new"]
 Revert = Literal["confirmed", "refuted", "not_tried"]
 KILLED = "was killed for memory"
 
@@ -73,6 +74,26 @@ class AccountPart(TypedDict):
     first: str | None  # both are None for what is left over
     last: str | None
     change: float  # on the way from the good end to the bad
+
+
+class BenchmarkChange(TypedDict):
+    """What one culprit did to one benchmark."""
+
+    name: str
+    change: float
+
+
+class BenchmarkRow(TypedDict):
+    """One benchmark from the good end to the bad. What wasn't measured is None."""
+
+    name: str
+    status: Status  # for a size, `slower` is larger
+    change: float | None
+    interval: list[float] | None
+    unit: str
+    higher_is_better: bool
+    before: float | None  # medians
+    after: float | None
 
 
 class MendedStep(TypedDict):

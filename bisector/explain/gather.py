@@ -10,6 +10,7 @@ from bisector.explain import experiments, imports, lines, reproducer, scaling, s
 from bisector.narrow import profiling
 from bisector.narrow.findings import Step
 from bisector.narrow.profiling import BothSides
+from bisector.narrow.suite import Blamed
 from bisector.narrow.task import EndFails, Task
 
 _MOST_CULPRITS = 3
@@ -73,12 +74,13 @@ _FOR_THE_LARGEST = Inquiry("switches", switches.applies, switches.try_all,
 # fmt: on
 
 
-def explain(task: Task, steps: list[Step]) -> None:
-    largest = sorted(steps, key=lambda step: -step.share)[:_MOST_CULPRITS]
-    for step in largest:
-        for inquiry in _FOR_EACH:
-            _gather(task.about(step.project), step, inquiry, named=len(steps) > 1)
-    _gather(task.about(largest[0].project), largest[0], _FOR_THE_LARGEST, named=False)
+def explain(task: Task, culprits: list[Blamed]) -> None:
+    """Each culprit's evidence is about the benchmark for which it was found."""
+    largest = sorted(culprits, key=lambda one: -one.step.share)[:_MOST_CULPRITS]
+    asked = [(one, inquiry, len(culprits) > 1) for one in largest for inquiry in _FOR_EACH]
+    for one, inquiry, named in [*asked, (largest[0], _FOR_THE_LARGEST, False)]:
+        with task.journal.judging(task.journal.chosen and one.metric.name):
+            _gather(task.about(one.step.project), one.step, inquiry, named)
 
 
 def _gather(task: Task, step: Step, inquiry: Inquiry, named: bool) -> None:

@@ -65,7 +65,8 @@ class Store:
         return self.git.maybe("cat-file", "blob", f"{rev}:{path}")
 
     def changed_paths(self, rev: str, since: str | None = None) -> list[str]:
-        changed = self.git("diff-tree", "-r", "-z", "--name-only", since or f"{rev}^", rev)
+        before = [since] if since else self.parents(rev)[:1] or ["--root", "--no-commit-id"]
+        changed = self.git("diff-tree", "-r", "-z", "--name-only", *before, rev)
         return list(filter(None, changed.split("\0")))
 
     def parents(self, rev: str) -> list[str]:

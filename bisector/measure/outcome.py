@@ -42,6 +42,7 @@ def reading_of(
         raise Crashed(failure)
     # Later runs are read for the one figure that --metric has come to mean.
     judged = chosen or (first.metrics[0].name if first and request.metric else None)
+    is_open = first and first.choices and not chosen  # any of them may be missing at one end
     try:
         reading = figures.read(
             _output(done, request),
@@ -49,7 +50,7 @@ def reading_of(
             extract=request.extract,
             lower_is_better=request.lower_is_better,
             higher_is_better=request.higher_is_better,
-            metric=judged or request.metrics,
+            metric=None if is_open else judged or request.metrics,
             form=form,
             memory=memory if not first or first.watched else {},
             several=may_choose,

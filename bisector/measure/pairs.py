@@ -226,7 +226,8 @@ class Pairs:
         """0 if there is none."""
         runs = (run for run in reversed(self._journal.of(Run)) if run.rev == arm.candidate.rev)
         alike = (run for run in runs if not run.pair and run.variant in ("", arm.variant.label))
-        return next((run.value for run in alike if run.value), 0.0)
+        figures = (run.figures.get(self._journal.metric.name) for run in alike)
+        return next(filter(None, figures), 0.0)
 
     def _whole(self, contest: _Contest, index: int, **variables: str) -> float:
         """A run that isn't judged."""

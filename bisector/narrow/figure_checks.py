@@ -7,9 +7,8 @@ import statistics
 from collections.abc import Callable, Sequence
 
 from bisector.core.errors import UserError
-from bisector.core.events import Chosen, Run
-from bisector.narrow import choosing
-from bisector.narrow.benchmark import listed
+from bisector.core.events import Run
+from bisector.narrow import suite_figures
 from bisector.narrow.clearing import Clearing
 from bisector.narrow.same_work import WorkLine, told
 from bisector.narrow.task import Task
@@ -52,7 +51,6 @@ class FigureChecks(Clearing):
             self._unread,
             self._other_work,
             self._always_fails,
-            self._others,
             self._from_nothing,
             self._minor_figures,
             self._coarse,
@@ -103,10 +101,10 @@ class FigureChecks(Clearing):
 
     def _minor_figures(self) -> str | None:
         """A tail, or a time beside a rate. It needn't be level, but must not be plainly worse."""
-        minor = choosing.minor_figures(self.task, *self.runs)
+        minor = suite_figures.minor_figures(self.task, *self.runs)
         sought = -1 if self.request.find == "fix" else 1
-        for scores in (choosing.paired(metric, *self.runs) for metric in minor):
-            if len(scores.old) < 3 or sought * scores.loss < choosing.PLAINLY:
+        for scores in (suite_figures.paired(metric, *self.runs) for metric in minor):
+            if len(scores.old) < 3 or sought * scores.loss < suite_figures.PLAINLY:
                 continue
             risk = (1 - self.request.confidence) / len(minor)
             if math.prod(ratio(scores.old, scores.new, 1 - risk).interval) > 0:
@@ -119,19 +117,9 @@ class FigureChecks(Clearing):
                 )
         return None
 
-    def _others(self) -> str | None:
-        names = [name for chosen in self.journal.of(Chosen) for name in chosen.unsettled]
-        if not names:
-            return None
-        return (
-            f"{self.journal.metric.name} is level, but a change isn't ruled out in "
-            f"{listed(names)}. "
-            "Search one with --metric, or raise --min-change."
-        )
-
     def _ask_direction(self) -> None:
         first, ends = self.journal.reading(), self.found.ends
-        if not (first and ends and choosing.is_guessed(self.journal, self.journal.metric)):
+        if not (first and ends and suite_figures.is_guessed(self.journal, self.journal.metric)):
             return
         is_fix, higher = self.request.find == "fix", self.journal.metric.higher_is_better
         other_way = 1 if higher != is_fix else -1

@@ -87,6 +87,8 @@ class Runs:
     def make(self, position: int) -> None:
         candidate = self.line[position]
         run = self._without_running(position) or self._measure(position)
+        if run.value and choosing.is_open(self._journal):
+            return  # it has shown that there are several figures, of which none is judged yet
         if run.status == "timed_out" and not self._journal.reading():
             late = f"it timed out after {run.seconds:.0f} s. Raise --timeout."
             raise EndFails(self.task, candidate, replace(run, reason="did not finish", error=late))
@@ -113,9 +115,6 @@ class Runs:
         if run.status == "skipped" and self._is_end(position):
             self._measurer.forget(self.source, candidate)
             raise EndFails(self.task, candidate, run)
-        if run.value and choosing.is_open(self._journal):
-            choosing.choose(self.task, self.source, (self.line[0], self.line[-1]), self.variant)
-            return self._measure(position)
         return run
 
     def _without_running(self, position: int) -> Run | None:

@@ -1,7 +1,6 @@
 """One search along one line of candidates: the loop between the strategy and the runs."""
 
 import math
-import secrets
 import statistics
 import time
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
@@ -10,13 +9,14 @@ from functools import cached_property
 
 from bisector.candidates.commits import Commits
 from bisector.candidates.source import Candidate, Source
-from bisector.core.cache import digest
-from bisector.core.events import Built, Run, StageDone, StageOpened
+from bisector.core.events import Built, Run, StageDone
 from bisector.core.records import KILLED
 from bisector.measure.measurer import Variant
+from bisector.narrow import choosing, stages
 from bisector.narrow.findings import Findings, Step, flipped, size
 from bisector.narrow.pacing import Pace
 from bisector.narrow.runs import Runs
+from bisector.narrow.survey import Ends
 from bisector.narrow.task import Task
 from bisector.strategy import Change, Costs, Observation, Outcome, Search, Settings, Shift
 
@@ -62,13 +62,9 @@ class Stage:
         self.journal = self.task.journal
         self.evidence = self.most_runs is not None
         self._order = sorted(range(len(self.line)), reverse=self.faster)  # index to position
-        revs, first = [candidate.rev for candidate in self.line], self.line[0]
-        known_by = [self.title, revs, asdict(self.variant), self.faster]
-        self.id = digest(*known_by, *first.pinned, *self.source.edition)[:8]
-        seeds = (stage.seed for stage in self.journal.of(StageOpened) if stage.id == self.id)
-        self._seed = next(seeds, secrets.randbits(31))
-        shape = first.kind, self.variant.label, len(revs), self.evidence
-        self.journal.add_once(StageOpened(self.id, self.title, *shape, self._seed))
+        line = self.source, self.line, self.variant
+        opened = stages.opened(self.journal, self.title, *line, self.faster, self.evidence)
+        self.id, self._seed = opened.id, opened.seed
         self._pace = Pace(self.task, is_check=self.evidence)
         about = self.line, self.variant, self._order[0], self.skipped, self.evidence
         self._runs = Runs(self.task, self.source, self.id, *about)
@@ -80,11 +76,10 @@ class Stage:
     def findings(self) -> Generator[Findings, None, None]:
         """What is known, whenever that grows. It goes on from the runs in the journal."""
         count = f": {len(self.line)} candidates" if len(self.line) > 2 else ""
-        self.task.progress.say(f"{self.title}{count}.")
+        about = f", for {name}" if (name := self.journal.later_benchmark) else ""
+        self.task.progress.say(f"{self.title}{about}{count}.")
         self._runs.take_back_skips()
-        if not self._runs.all() or not self.journal.reading():
-            self._build_ahead(None, 0)
-            self._runs.make(self._order[0])  # the first figure settles the metric and its direction
+        self._begin()
         outcome = yield from self._search()
         # The failures at the edges of a range are what keeps it wide.
         while self._runs.try_again(_edges(self._findings(outcome))):
@@ -94,6 +89,20 @@ class Stage:
             self.journal.note(_CAVEATS[KILLED if was_killed and caveat == "timed_out" else caveat])
         self._record(outcome)
         yield self._findings(outcome)
+
+    def _begin(self) -> None:
+        """From the runs that earlier stages have made of these builds, or else with a first."""
+        if not self.journal.reading():  # the first figure settles the metric and its direction
+            self._build_ahead(None, 0)
+            self._runs.make(self._order[0])
+        if choosing.is_open(self.journal):
+            ends = self.line[0], self.line[-1]
+            is_backwards = self.faster != (self.task.request.find == "fix")
+            choosing.choose(Ends(self.task, self.source, ends, self.variant, is_backwards))
+        stages.reuse(self.journal, self.id)
+        if not self._runs.all():
+            self._build_ahead(None, 0)
+            self._runs.make(self._order[0])
 
     def glance(self, positions: Sequence[int]) -> list[float | None]:
         """With no search: the figures of one whole run of each of these, in this order."""
@@ -238,7 +247,7 @@ class Stage:
         smallest = self.least or request.min_change
         if not self.journal.metric.higher_is_better:
             smallest /= 1 + smallest  # a time that grows by 3% is a speed that falls by less
-        return Settings(request.confidence, smallest, threshold, self._seed)
+        return Settings(stages.confidence(self.journal, request), smallest, threshold, self._seed)
 
     @cached_property
     def _groups(self) -> list[int]:

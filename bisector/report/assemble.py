@@ -14,7 +14,7 @@ from bisector.core.errors import UserError
 from bisector.core.evidence import CulpritFacts
 from bisector.core.journal import LOST_READING, Events
 from bisector.core.records import KILLED, AccountPart, Advice, Change, Kind, Metric, Revision
-from bisector.report import shape
+from bisector.report import benchmark_rows, shape
 from bisector.report.figures import count
 from bisector.report.text import clip
 from bisector.strategy import median_interval
@@ -32,13 +32,12 @@ class Outline(Events):
         self.is_finished = bool(self.verdict and self.verdict.finished)
         self.stopped = next(reversed(since.of(events.Stopped)), None)
         self.culprits = self.verdict.culprits if self.verdict else []
-        self.stages = {
+        self.shown = {
             stage.id: stage for stage in self.of(events.StageOpened) if not stage.evidence
         }
         self.rows: dict[tuple[str, int], list[events.Run]] = defaultdict(list)
-        for run in self.of(events.Run):
-            if run.stage in self.stages:
-                self.rows[run.stage, run.position].append(run)
+        for run in (run for stage in self.shown for run in self.runs(stage)):
+            self.rows[run.stage, run.position].append(run)
 
     @property
     def metric(self) -> Metric:
@@ -46,21 +45,25 @@ class Outline(Events):
         if not first and any(run.value for run in self.of(events.Run)):
             raise UserError(LOST_READING)
         if first and first is self.reading():
-            return self.metrics[0]
+            return self.metric_in(self.verdict.stage if self.verdict else "")
         return first.metrics[0] if first else Metric("throughput", "", True)
+
+    def metric_in(self, stage: str) -> Metric:
+        later = self.stages[stage].benchmark if stage in self.stages else ""
+        return self.metric_of(later or self.chosen)
 
     def end_values(self, stage: str) -> list[float]:
         """Of the stage's two ends; empty unless both have one."""
-        ends = [self.values(stage, at) for at in (0, self.stages[stage].size - 1)]
+        ends = [self.values(stage, at) for at in (0, self.shown[stage].size - 1)]
         return list(map(statistics.median, ends)) if all(ends) else []
 
 
 def assemble(journal: Outline, resume: str, running: bool = False) -> shape.Report:
     request, metric = journal.request, journal.metric
     so_far = journal.of(events.Narrowed)[-1].suspects if journal.of(events.Narrowed) else []
-    first = next(iter(journal.stages), "")
+    first = next(iter(journal.shown), "")
     verdict = journal.verdict or events.Concluded("inconclusive", first, None, suspects=so_far)
-    stages = [_stage(journal, stage) for stage in journal.stages.values()]
+    stages = [_stage(journal, stage) for stage in journal.shown.values()]
     line = next(
         (stage["threshold"] for stage in stages if stage["id"] == (verdict.stage or first)), None
     )
@@ -69,6 +72,7 @@ def assemble(journal: Outline, resume: str, running: bool = False) -> shape.Repo
         advice.append(Advice(text="Carry on from where this stopped.", command=resume))
     evidence, set_ups = _latest_evidence(journal), journal.of(events.SetUp)
     culprits = [_culprit(culprit, evidence) for culprit in journal.culprits]
+    ends = _ends(journal, verdict)
     return {
         "format": shape.FORMAT,
         "tool_version": journal.of(events.Started)[-1].tool_version,
@@ -77,12 +81,13 @@ def assemble(journal: Outline, resume: str, running: bool = False) -> shape.Repo
         "finished": journal.is_finished and not running,
         "verdict": verdict.verdict,
         "account": verdict.account or _account(verdict),
+        "benchmarks": benchmark_rows.of(journal, verdict, metric, ends),
         "metric": msgspec.to_builtins(metric),
         "units": {m.name: m.unit for one in journal.of(events.FirstReading) for m in one.metrics},
         "threshold": {"value": line, "fixed": request.threshold is not None} if line else None,
         "confidence": request.confidence,
         "min_change": request.min_change,
-        "ends": _ends(journal, verdict),
+        "ends": ends,
         "culprits": culprits,
         "unexplained": _change(verdict.unexplained) if verdict.unexplained else None,
         "project": {k: v for set_up in set_ups for k, v in set_up.project.items()},
@@ -98,7 +103,8 @@ def assemble(journal: Outline, resume: str, running: bool = False) -> shape.Repo
         "evidence": [item for event in evidence for item in event.items],
         "notes": _notes(journal),
         "advice": advice,
-        "workload": {k: v for set_up in set_ups for k, v in set_up.workload.items()},
+        "workload": {k: v for set_up in set_ups for k, v in set_up.workload.items()}
+        | _subject(journal),
         "machine": {k: v for set_up in set_ups for k, v in set_up.machine.items()},
         "toolchain": {k: v for set_up in set_ups for k, v in set_up.toolchain.items()},
         "reproduce": verdict.reproduce,
@@ -138,7 +144,15 @@ def _stage(journal: Outline, stage: events.StageOpened) -> shape.ReportedStage:
     line = journal.request.threshold
     if line is None and journal.request.command == "run":
         line = _parting(journal, stage.id)
-    return {"id": stage.id, "title": stage.title, "size": stage.size, "threshold": line}
+    found = shape.ReportedStage(id=stage.id, title=stage.title, size=stage.size, threshold=line)
+    if journal.chosen and (name := journal.metric_in(stage.id).name) != journal.metric.name:
+        found["benchmark"] = name
+    return found
+
+
+def _subject(journal: Outline) -> dict[str, str]:
+    """The benchmark that the report speaks of, where there are others."""
+    return {"subject": journal.metric.name} if journal.of(events.Surveyed) else {}
 
 
 def _parting(journal: Outline, stage: str) -> float | None:
@@ -155,11 +169,11 @@ def _parting(journal: Outline, stage: str) -> float | None:
 
 
 def _ends(journal: Outline, verdict: events.Concluded) -> shape.Ends | None:
-    if verdict.stage not in journal.stages:
+    if verdict.stage not in journal.shown:
         return None
     if not verdict.ends or not (values := journal.end_values(stage := verdict.stage)):
         return None
-    good, bad = (journal.rows[stage, at][0].rev for at in (0, journal.stages[stage].size - 1))
+    good, bad = (journal.rows[stage, at][0].rev for at in (0, journal.shown[stage].size - 1))
     change, (fast, slow) = _change(verdict.ends), values
     return {"good": good, "bad": bad, "good_value": fast, "bad_value": slow, **change}
 
@@ -198,11 +212,12 @@ def _label(journal: Outline, stage: str, position: int) -> Literal["good", "bad"
 
 
 def _measurements(journal: Outline, verdict: events.Concluded) -> list[shape.Measurement]:
-    order, confidence, found = list(journal.stages), journal.request.confidence, []
+    order, confidence, found = list(journal.shown), journal.request.confidence, []
     for stage, position in sorted(journal.rows, key=lambda key: (order.index(key[0]), key[1])):
         runs, values = journal.rows[stage, position], journal.values(stage, position)
         timeouts = sum(run.status == "timed_out" for run in runs)
-        names = dict.fromkeys(name for run in runs for name in run.figures)
+        is_own = not journal.shown[stage].benchmark  # else an earlier stage has most of its runs
+        names = dict.fromkeys(name for run in runs for name in run.figures if is_own)
         versus = verdict.versus.get(str(position))
         row: shape.Measurement = {
             "rev": runs[0].rev,
@@ -211,7 +226,7 @@ def _measurements(journal: Outline, verdict: events.Concluded) -> list[shape.Mea
             "runs": len(values) + timeouts,
             "stage": stage,
             "position": position,
-            "variant": runs[0].variant or journal.stages[stage].variant,
+            "variant": runs[0].variant or journal.shown[stage].variant,
             "values": values,
             "timeouts": timeouts,
             "interval": list(median_interval(values, confidence)) if len(values) > 2 else None,

@@ -32,11 +32,13 @@ class AccountEntry:
 def of(report: Report) -> list[AccountEntry]:
     """From the good end to the bad; empty while no part of the difference has a place."""
     parts, ends = report.get("account", []), report["ends"]
-    if not ends or not any(part["last"] for part in parts):
+    is_suite, placed = report.get("benchmarks", [])[1:], [p["kind"] for p in parts if p["last"]]
+    if not (ends and placed) or (is_suite and placed == ["culprit"]):  # which its table shows
         return []
     older, newer = ("Before", "After") if report["find"] == "fix" else ("Good end", "Bad end")
     level = ends["good_value"]
-    found = [AccountEntry(older, names.name(report, ends["good"]), "", None, level)]
+    whose = f" ({report['metric']['name']})" if is_suite else ""
+    found = [AccountEntry(older, say(names.name(report, ends["good"]), whose), "", None, level)]
     for part in parts:
         amount = figures.amount(report["metric"], part["change"])
         before, level = level, level * (1 + part["change"])

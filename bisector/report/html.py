@@ -2,7 +2,7 @@
 
 from markupsafe import Markup, escape
 
-from bisector.report import charts, plots, redact, series, units
+from bisector.report import benchmarks, charts, plots, redact, series, units
 from bisector.report.phrase import Phrase
 from bisector.report.shape import Report
 from bisector.report.templating import environment
@@ -21,7 +21,8 @@ def render(report: Report) -> str:
     env = environment(report, autoescape=True)
     env.filters.update(inline=_inline, clip=clip, pc=lambda place: f"{place:.2f}%")
     env.globals["plots"] = plots
-    return env.get_template("report.html.j2").render(charts=charts, lines=series.charted(report))
+    lines = [(view, line) for view in benchmarks.views(report) for line in series.charted(view)]
+    return env.get_template("report.html.j2").render(charts=charts, lines=lines)
 
 
 def _inline(phrase: Phrase | str) -> Markup:

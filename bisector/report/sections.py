@@ -2,9 +2,10 @@
 
 import shlex
 from dataclasses import dataclass
+from itertools import islice
 
 from bisector.core.evidence import Evidence
-from bisector.report import clauses, entries, figures, names, series, wording
+from bisector.report import benchmarks, clauses, entries, figures, names, series, wording
 from bisector.report.figures import count, number, quantity, scaled
 from bisector.report.phrase import Phrase, say, styled
 from bisector.report.shape import Measurement, Report
@@ -75,6 +76,10 @@ def account(report: Report) -> Table:
     return Table("From end to end", ["Part", "Where", "Change", "Leaves it at"], rows)
 
 
+def suite(report: Report) -> Table:
+    return Table("Benchmarks", *benchmarks.table(report, benchmarks.rows(report)))
+
+
 def evidence(found: Evidence) -> Table:
     unit = found["unit"]
     rows = [
@@ -134,8 +139,9 @@ def measurements(report: Report) -> list[Table]:
     against = "Against first" if report["command"] == "compare" else "Step"
     head = ["Revision", "Subject", "Label", "Median", "Interval", against, "Runs", "Also"]
     return [
-        _table(line.title, head, [_row(report, line, index) for index in range(len(line.rows))])
-        for line in series.all_series(report)
+        _table(line.title, head, [_row(view, line, index) for index in range(len(line.rows))])
+        for view in benchmarks.views(report)
+        for line in series.all_series(view)
     ]
 
 
@@ -164,7 +170,9 @@ def _row(report: Report, line: series.Series, index: int) -> list[Phrase]:
     runs += [f"{row['timeouts']} {_cut_off(row)}"] if row["timeouts"] else []
     unjudged = (item for item in row["figures"].items() if item[0] != report["metric"]["name"])
     units = report.get("units", {})
-    others = [f"{name} {scaled(value, units.get(name, ''))}" for name, value in unjudged][:12]
+    others = [
+        f"{name} {scaled(value, units.get(name, ''))}" for name, value in islice(unjudged, 12)
+    ]
     change = clauses.change(report, row["versus"]) if row["versus"] else []
     if change and not row["step"]:
         change = say(versus(report, row), change[1:])

@@ -8,6 +8,8 @@ from bisector.core.evidence import Evidence, Powers
 from bisector.core.records import (
     AccountPart,
     Advice,
+    BenchmarkChange,
+    BenchmarkRow,
     Cause,
     Lines,
     MendedStep,
@@ -66,6 +68,7 @@ class _LaterInCulprit(TypedDict, total=False):
     merged_by: str | None  # the merge that brought it to the line that was searched
     undone: Undone | None
     changes_benchmark: list[str]  # the benchmark's own files, which its two sides ran differently
+    benchmarks: list[BenchmarkChange]  # that it changed; `change` and `share` are of the first
     scaling: Powers | None
     reproducer: str | None  # a script in the output folder that shows the change
 
@@ -85,7 +88,13 @@ class ReportedCulprit(ReportedChange, _LaterInCulprit):
     hints: list[str]  # candidates that touch what the profile points at; not a finding
 
 
-class ReportedStage(TypedDict):
+class _LaterInStage(TypedDict, total=False):
+    """Only in a suite."""
+
+    benchmark: str  # whose figures its values are, if not the metric's
+
+
+class ReportedStage(_LaterInStage):
     """One line of candidates that was searched or compared: releases, commits, a merge's branch."""
 
     id: str
@@ -141,6 +150,7 @@ class _LaterInReport(TypedDict, total=False):
     project: dict[str, str]  # its name, and its url if that is known
     aliases: dict[str, str]  # by rev: the name that the user typed, or its release's tag
     account: list[AccountPart]  # the product of each `1 + change` is that of `ends`
+    benchmarks: list[BenchmarkRow]  # every one that a run prints, from end to end
     units: dict[str, str]  # of the `figures` in the measurements, by name
     portable: Portable | None
     mended: list[MendedStep]

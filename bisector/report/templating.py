@@ -26,6 +26,7 @@ def environment(report: Report, autoescape: bool) -> Environment:
         keep_trailing_newline=True,
     )
     env.globals.update(report=report, answer=wording.answer(report), setup=sections.setup(report))
+    env.globals["suite"] = sections.suite(report)
     env.globals["candidates"] = sections.candidates(report)
     env.globals["measurements"] = sections.measurements(report)
     env.globals.update(

@@ -2,12 +2,23 @@
 
 from pathlib import Path
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.text import Text
 
-from bisector.report import entries, figures, names, redact, sections, series, shell, units, wording
+from bisector.report import (
+    benchmarks,
+    entries,
+    figures,
+    names,
+    redact,
+    sections,
+    series,
+    shell,
+    units,
+    wording,
+)
 from bisector.report.phrase import Phrase, flat, say, styled
 from bisector.report.scale import Scale
 from bisector.report.shape import Report
@@ -26,12 +37,13 @@ def show(report: Report, out: Path, console: Console) -> None:
     _print(console, "")
     _print(console, styled(answer.title, "strong"))
     _print(console, answer.sentence)
+    _suite(console, report)
     _account(console, report)
     for line in answer.details:
         _print(console, line)
-    for chart in _most_telling(report):
+    for chart in _most_telling(main := benchmarks.views(report)[0]):
         _print(console, "")
-        _chart(console, report, chart)
+        _chart(console, main, chart)
     if remarks := _remarks(report):
         _print(console, "")
         for line in remarks:
@@ -46,6 +58,24 @@ def show(report: Report, out: Path, console: Console) -> None:
     _print(console, "")
     for name in ("report.html", "report.md", "report.json"):
         _verbatim(console, _fit(console, plain(str(out / name))))
+
+
+def _suite(console: Console, report: Report) -> None:
+    """In a long one, only the benchmarks that aren't the same."""
+    rows = benchmarks.rows(report)
+    if len(rows) > OTHER_ROWS:
+        rows = [row for row in rows if row["status"] != "same"][:OTHER_ROWS]
+    if not rows:
+        return
+    head, cells = benchmarks.table(report, rows)
+    lines = [head, *([_elide(flat(cell), 60) for cell in row] for row in cells)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    _print(console, "")
+    for line in lines:
+        text = "  ".join(["", *map(set_cell_size, line, widths)]).rstrip()
+        console.print(Text(_fit(console, text), "dim" if line is head else ""), soft_wrap=True)
+    if not entries.of(report):
+        _print(console, "")
 
 
 def _account(console: Console, report: Report) -> None:

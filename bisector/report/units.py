@@ -9,7 +9,9 @@ _SMALLEST = 0.1  # of its unit, for the largest figure
 def readable(report: Report) -> Report:
     """For reading only. report.json keeps the unit that the workload printed."""
     unit, slash, per = report["metric"]["unit"].replace("us", "µs", 1).partition("/")
-    largest = max((row["value"] or 0 for row in report["measurements"]), default=0)
+    others = {stage["id"] for stage in report["stages"] if stage.get("benchmark")}
+    own = (row for row in report["measurements"] if row["stage"] not in others)
+    largest = max((row["value"] or 0 for row in own), default=0)
     if unit not in _TIMES or not 0 < largest < _SMALLEST:
         return report
     times = 1.0
@@ -23,10 +25,14 @@ def readable(report: Report) -> Report:
     if line := report["threshold"]:
         report["threshold"] = {**line, "value": line["value"] * times}
     report["stages"] = [
-        {**stage, "threshold": stage["threshold"] and stage["threshold"] * times}
+        stage
+        if stage["id"] in others
+        else {**stage, "threshold": stage["threshold"] and stage["threshold"] * times}
         for stage in report["stages"]
     ]
-    report["measurements"] = [_row(row, times) for row in report["measurements"]]
+    report["measurements"] = [
+        row if row["stage"] in others else _row(row, times) for row in report["measurements"]
+    ]
     return report
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bisector.core.records import MendedStep
 from bisector.core.versions import final_releases
-from bisector.report import comparisons, figures, names
+from bisector.report import benchmarks, comparisons, figures, names
 from bisector.report.clauses import between, both_ends, change, end_to_end, judged, some
 from bisector.report.figures import certainty, count, percent, quantity
 from bisector.report.names import describe, name
@@ -28,8 +28,9 @@ class Answer:
 
 def answer(report: Report) -> Answer:
     measured = [row for row in report["measurements"] if row["value"] is not None]
+    is_suite = bool(benchmarks.rows(report))
     if report["culprits"]:
-        lines = _culprits(report)
+        lines = _in_a_suite(report) if is_suite else _culprits(report)
     elif (doubt := report.get("doubt")) and report["verdict"] != "measured":
         lines = [say(doubt), *_suspects(report, "The change lies ")]
     elif not measured and report["verdict"] == "no_regression":
@@ -46,6 +47,7 @@ def answer(report: Report) -> Answer:
         lines = _gradual(report, report["ends"])
     else:
         lines = _inconclusive(report)
+    lines += [say(benchmarks.tally(report))] if is_suite else []
     lines += [_mended(report, step) for step in report.get("mended", [])]
     if not report["finished"] and measured:
         runs = count(report["counts"]["runs"], "run")
@@ -97,6 +99,24 @@ def _culprits(report: Report) -> list[Phrase]:
     return [*lines, *end_to_end(report)]
 
 
+def _in_a_suite(report: Report) -> list[Phrase]:
+    culprits, sought, lines = report["culprits"], benchmarks.sought(report), []
+    blamed = {one["name"] for culprit in culprits for one in culprit.get("benchmarks", [])}
+    if culprits[1:]:
+        each = [say(_short(report, one), " (", benchmarks.named(one), ")") for one in culprits]
+        made = f"{len(culprits)} separate changes made {count(len(blamed), 'benchmark')} {sought}: "
+        lines.append(say(made, some(each), "."))
+    for culprit in culprits:
+        lines.append(finding(report, culprit))
+        if others := benchmarks.named(culprit, skip=1):
+            lines.append(say("It also made ", others, f" {sought}."))
+        lines += _remarks(report, culprit)
+    moved = (row["name"] for row in benchmarks.rows(report) if row["status"] == sought)
+    if (left := [styled(one, "code") for one in moved if one not in blamed]) and report["finished"]:
+        lines.append(say("No commit is blamed for what made ", some(left), f" {sought}."))
+    return lines
+
+
 def _short(report: Report, culprit: ReportedCulprit) -> Phrase:
     if culprit["cause"] == "packaging":
         return say("the packaging of ", name(report, culprit["first_bad"]))
@@ -118,7 +138,8 @@ def _one_of(report: Report, candidates: list[str], last: str) -> Phrase:
 
 def finding(report: Report, culprit: ReportedCulprit) -> Phrase:
     first_bad, cause, ends = culprit["first_bad"], culprit["cause"], report["ends"]
-    made = say(f"made {judged(report)} ", change(report, culprit))
+    own = benchmarks.of_culprit(report, culprit)
+    made = say(f"made {judged(own)} ", change(own, culprit))
     span = between(report, culprit["last_good"], first_bad)
     sure = f", with {certainty(culprit['confidence'])} confidence"
     commit = _one_of(report, culprit["candidates"], first_bad)
@@ -220,6 +241,11 @@ def _no_regression(report: Report, ends: Ends) -> Phrase:
         abs(bound) <= report["min_change"] or figures.is_worse(metric, bound) == fix
         for bound in ends["interval"]
     )
+    if rows := benchmarks.rows(report):
+        among = f"in any of {count(sum(row['status'] != 'new' for row in rows), 'benchmark')}"
+        sure = certainty(report["confidence"])
+        least = percent(report["min_change"])
+        return say(f"No {sought} of {least} or more {among}, with {sure} confidence.")
     if line and line["fixed"]:
         claim = f"No {sought} across the threshold of {quantity(line['value'], metric['unit'])}"
     elif ruled_out:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bisector.core.records import Change
 
+from .noise import Floats
 from .student import t_quantile
 
 TRIMMED = 0.25  # share of the runs set aside at each extreme, so that stalls don't count
@@ -50,16 +51,23 @@ def against_line(values: Sequence[float], line: float, confidence: float) -> boo
     return None
 
 
-def _trimmed_mean(logs: list[float], confidence: float) -> tuple[float, float]:
-    """The trimmed mean and its margin, by Tukey and McLaughlin's winsorised variance."""
-    count = len(logs)
-    if count < 2:
-        return logs[0], 0.0
+def trimmed(ordered: Floats) -> tuple[Floats, Floats, int]:
+    """Of each column, which is sorted and has two rows or more: the trimmed mean, its standard
+    error by Tukey and McLaughlin's winsorised variance, and the degrees of freedom."""
+    count = len(ordered)
     cut = int(TRIMMED * (count - 1))
-    kept = np.sort(logs)[cut : count - cut]
-    spread = float(np.clip(logs, kept[0], kept[-1]).var() * count)
-    error = math.sqrt(spread / (len(kept) * (len(kept) - 1)))
-    margin = t_quantile((1 + confidence) / 2, len(kept) - 1) * error
+    kept = ordered[cut : count - cut]
+    spread = np.clip(ordered, kept[0], kept[-1]).var(axis=0) * count
     # With too few runs to trim, the median is what a stall leaves alone.
-    centre = float(kept.mean() if cut else np.median(kept))
-    return centre, min(margin + abs(centre - float(kept.mean())), WIDEST)
+    centre = kept.mean(axis=0) if cut else np.median(kept, axis=0)
+    return centre, np.sqrt(spread / (len(kept) * (len(kept) - 1))), len(kept) - 1
+
+
+def _trimmed_mean(logs: list[float], confidence: float) -> tuple[float, float]:
+    """With its margin."""
+    if len(logs) < 2:
+        return logs[0], 0.0
+    centre, error, degrees = trimmed(np.sort(logs))
+    skew = abs(centre - np.mean(logs)) if degrees == len(logs) - 1 else 0.0
+    margin = t_quantile((1 + confidence) / 2, degrees) * error + skew
+    return float(centre), min(float(margin), WIDEST)

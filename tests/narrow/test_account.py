@@ -12,7 +12,7 @@ from support.repos import Repo
 
 from bisector.core.events import Noted, StageOpened
 from bisector.measure.measurer import Variant
-from bisector.narrow import again, stage
+from bisector.narrow import again, stage, stages
 from bisector.narrow.narrowing import narrow
 
 
@@ -54,7 +54,7 @@ class Costed(Repo):
 def searched(tmp_path, repo, **options):
     """Every account on the way as (finished, blamed), the last one whole, and the journal."""
 
-    seeded = patch.object(stage, "secrets", SimpleNamespace(randbits=lambda _: 0))
+    seeded = patch.object(stages, "secrets", SimpleNamespace(randbits=lambda _: 0))
     with seeded, fake_task(tmp_path, repo, lambda rev: speed(rev), **options) as task:
 
         @cache

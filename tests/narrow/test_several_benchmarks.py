@@ -1,9 +1,6 @@
 """Output with several benchmarks."""
 
-import signal
-
 import pytest
-from support.cli import until
 from support.repos import project, searching
 
 BENCH = """\
@@ -15,33 +12,43 @@ for size in 1 8 32 64 128; do
 done"""
 
 
-def test_the_one_that_regressed_most_is_searched_and_the_others_are_listed(cli, tmp_path):
-    changes = {2: {"cost32": 1.2}, 5: {"cost1": 1.67}, 7: {"cost64": 0.5}}
+def statuses(result):
+    return {row["name"]: row["status"] for row in result.report["benchmarks"]}
+
+
+def test_each_one_that_regressed_is_blamed_on_its_commit(cli, tmp_path):
+    changes = {2: {"cost32": 1.2, "work": 1}, 5: {"cost1": 1.67, "cost8": 1.3, "work": 4}}
+    changes[7] = {"cost64": 0.5}
     repo = project(tmp_path / "p", 8, changes, BENCH)
-    result = cli(*searching(repo, "--evidence", "none"))
-    assert (result.blamed, result.report["metric"]["name"]) == ([[repo.revs[5]]], "batch 1")
-    assert [row["name"] for row in result.evidence("benchmarks")["rows"]] == [
-        "batch 64",
-        "batch 32",
-    ]
+    result = cli(*searching(repo, "--evidence", "revert"))
+    blamed = {
+        culprit["first_bad"]: ([one["name"] for one in culprit["benchmarks"]], culprit["revert"])
+        for culprit in result.report["culprits"]
+    }
+    assert blamed == {
+        repo.revs[5]: (["batch 1", "batch 8"], "confirmed"),
+        repo.revs[2]: (["batch 32"], "confirmed"),
+    }
+    assert list(statuses(result).values()) == ["slower", "slower", "slower", "faster", "same"]
     assert "--metric 'batch 1'" in result.report["reproduce"]
+    table = (cli.out / "report.md").read_text().split("\n\n")[2].splitlines()
+    assert table[0].startswith("| Benchmark |") and repo.revs[2][:10] in table[0]
+    assert table[4].startswith("| `batch 32` |") and table[4].endswith("|  | 17% slower |")
     runs = result.report["counts"]["runs"]
     assert cli("resume", cli.out).report["counts"]["runs"] == runs
 
 
 def test_none_is_picked_for_its_luck(cli, tmp_path):
     result = cli(*searching(project(tmp_path / "p", 3, bench=BENCH)))
-    assert result.status == 3 and "No other moved" in result.evidence("benchmarks")["summary"]
+    assert result.status == 3 and set(statuses(result).values()) == {"same"}
 
 
 @pytest.mark.full
 def test_one_that_is_too_noisy_to_clear_is_named(cli, tmp_path):
     wild = "echo wild: $(od -An -N1 -tu1 /dev/urandom | awk '{ print $1 + 1.001 }') samples/sec"
-    repo = project(tmp_path / "p", 1, bench=f"{BENCH}\n{wild}")
-    search = cli.start(*searching(repo))
-    until(lambda: cli.events("chosen"))
-    search.send_signal(signal.SIGINT)
-    assert cli.finish(search).report["metric"]["name"] == "wild"
+    result = cli(*searching(project(tmp_path / "p", 1, bench=f"{BENCH}\n{wild}")))
+    assert (result.status, statuses(result)["wild"]) == (4, "unsettled")
+    assert "isn't ruled out for wild" in result.report["doubt"]
 
 
 @pytest.mark.full
@@ -59,7 +66,7 @@ def test_each_metric_that_is_given_is_judged_and_no_other(cli, tmp_path):
     flags = ["--metric", "batch 3*", "--metric", "batch 1", "--evidence", "none"]
     result = cli(*searching(repo, *flags))
     assert (result.blamed, result.report["metric"]["name"]) == ([[repo.revs[3]]], "batch 32")
-    assert [row["name"] for row in result.evidence("benchmarks")["rows"]] == ["batch 1"]
+    assert statuses(result) == {"batch 1": "same", "batch 32": "slower"}
 
 
 @pytest.mark.full
@@ -68,7 +75,7 @@ def test_one_that_is_gone_is_named_beside_one_that_regressed(cli, tmp_path):
     repo = project(tmp_path / "p", 4, {1: {"gone": 1}, 3: {"cost8": 2}}, BENCH)
     result = cli(*searching(repo, "--evidence", "none", run=run))
     assert result.blamed == [[repo.revs[3]]]
-    assert "no longer prints extra" in result.evidence("benchmarks")["summary"]
+    assert statuses(result)["extra"] == "missing"
 
 
 @pytest.mark.full

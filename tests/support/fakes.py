@@ -23,7 +23,8 @@ from bisector.runners.choice import RunnerChoice
 
 
 class FakeMeasurer:
-    """`speed(rev)` is a candidate's throughput, or None if it is broken. Runs vary by 0.5%."""
+    """`speed(rev)` is a candidate's throughput, or None if it is broken; for a suite, a table of
+    them. Runs vary by 0.5%."""
 
     def __init__(self, journal, speed):
         self.journal, self.speed, self.chance = journal, speed, random.Random(0)
@@ -32,11 +33,16 @@ class FakeMeasurer:
         if (speed := self.speed(candidate.rev)) is None:
             log = self.journal.log(candidate.log_name, "build", "broken")
             return Run(candidate.rev, candidate.kind, "skipped", reason="did not build", log=log)
-        self.journal.add_once(
-            FirstReading(None, [Metric("throughput", "", True)], False, "", "", 1)
-        )
-        value = speed * self.chance.gauss(1, 0.005)
-        return Run(candidate.rev, candidate.kind, "measured", value, seconds=1.0)
+        speeds = speed if isinstance(speed, dict) else {"throughput": speed}
+        figures = {name: value * self.chance.gauss(1, 0.005) for name, value in speeds.items()}
+        if not self.journal.reading():
+            metrics, choices = (
+                [Metric(n, "", True) for n in speeds],
+                list(speeds) * (len(speeds) > 1),
+            )
+            self.journal.add(FirstReading(None, metrics, False, "", "", 1, choices=choices))
+        value = figures.get(self.journal.chosen) or next(iter(figures.values()))
+        return Run(candidate.rev, candidate.kind, "measured", value, figures, seconds=1.0)
 
     def only(self, names):
         return None
@@ -45,7 +51,11 @@ class FakeMeasurer:
         return False
 
     def trace(self, source, candidate, variant):
-        return Trace(self.speed(candidate.rev) if candidate.spoiled_but is None else None)
+        return Trace(
+            self.measure(source, candidate, variant).value
+            if candidate.spoiled_but is None
+            else None
+        )
 
     def forget(self, source, candidate):
         pass
