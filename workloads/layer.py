@@ -11,6 +11,9 @@ import sys
 import sysconfig
 import venv
 
+# pip's isolated builds must get the setuptools that the project asks for, and not one underneath.
+_IS_ISOLATED = '"pip-build-env-" in os.environ.get("PYTHONPATH", "")'
+
 
 def main(folder):
     # type: (str) -> None
@@ -20,7 +23,7 @@ def main(folder):
     theirs = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     with open(os.path.join(own, "zz-underneath.pth"), "w") as paths:
         for path in theirs + site.getsitepackages():
-            paths.write("import site; site.addsitedir(%r)\n" % path)
+            paths.write("import os, site; %s or site.addsitedir(%r)\n" % (_IS_ISOLATED, path))
     # Their first line names the Python underneath, which wouldn't see what is installed here.
     for place in (scripts, os.path.join(site.getuserbase(), "bin")):
         for name in os.listdir(place) if os.path.isdir(place) else ():

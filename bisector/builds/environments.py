@@ -28,6 +28,7 @@ from bisector.runners.choice import RunnerChoice
 
 Pins = Mapping[str, str]  # by a package's plain name, the line that installs exactly one version
 PYTHON = "python"  # the interpreter, as one more pin
+UV_INSTALL = [find_uv_bin(), "pip", "install", "--no-sources"]
 _PINNED = re.compile(r"[\w.-]+\s*(?:\[[^]]*\])?\s*===?\s*([\w.!+-]+)\s*(;|$)")
 _OFFLINE = re.compile(r"Request failed after|error sending request")
 

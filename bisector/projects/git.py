@@ -2,6 +2,7 @@
 
 from bisector.builds.toolchain import customise
 from bisector.candidates.commits import Commits
+from bisector.candidates.installed import InstalledCommits
 from bisector.core.errors import UserError, nearest
 from bisector.history.paths import Rules, matches
 from bisector.history.repository import page_of
@@ -29,4 +30,4 @@ class GitProject(Project):
         toolchain = customise({"python": "3.11"} if request.requirements else {}, request.toolchain)
         rules = Rules(only=tuple(request.paths), ignore=tuple(request.ignore))
         runner = choose(self.context, self.base_image)
-        return Commits(self.context, runner, self.submodules, rules, toolchain, revs)
+        return InstalledCommits(self.context, runner, self.submodules, rules, toolchain, revs)

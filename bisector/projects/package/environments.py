@@ -4,7 +4,7 @@ packages."""
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,10 +14,11 @@ from bisector.builds import environments
 from bisector.builds.builder import Builder
 from bisector.builds.environments import PYTHON, NotInstallable, Pins, version_in
 from bisector.builds.index.dating import Day
+from bisector.builds.pip_command import PipCommand
 from bisector.builds.recipe import Recipe
 from bisector.builds.toolchain import Toolchain
 from bisector.candidates import copies
-from bisector.candidates.commits import Commits
+from bisector.candidates.installed import InstalledCommits, Verbatim
 from bisector.candidates.releases import Releases
 from bisector.candidates.source import Broken, Candidate, Install
 from bisector.core.cache import digest, remove
@@ -123,15 +124,7 @@ class PackageReleases(Releases):
         }
 
 
-@dataclass(frozen=True)
-class _Installing(Recipe):
-    """Its command makes the environment itself."""
-
-    def script(self, tree: Path, tools: Path | None, jobs: int) -> str:
-        return str(self.command)
-
-
-class PackageCommits(Commits):
+class PackageCommits(InstalledCommits):
     """Installed as releases are: as of `day`, and with what is `held` where they accept it."""
 
     def __init__(
@@ -156,6 +149,10 @@ class PackageCommits(Commits):
         return (digest(self._setting.way), "")
 
     @cached_property
+    def _command(self) -> PipCommand:
+        return PipCommand(environments.UV_INSTALL)
+
+    @cached_property
     def builder(self) -> Builder:
         setting = self._setting
         pinned = [*self._held.values(), *setting.limits, *setting.others(self._day)]
@@ -173,7 +170,7 @@ class PackageCommits(Commits):
         )
         source = f"# from {setting.workshop.index.identity} as of {installer.day}"  # for the key
         options = self.context.request.build_option
-        return _Installing(f"{source}\n{script}", env=options, installs=True)
+        return Verbatim(f"{source}\n{script}", env=options, installs=True)
 
     def _with_pins(self, candidate: Candidate, env: Path) -> Installed:
         if candidate.pins is not None:

@@ -1,0 +1,99 @@
+"""Commits that are installed: the first by the installer, and the rest from that if they can be."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from bisector.builds.build_system import BuildSystem, files_in
+from bisector.builds.pip_command import PipCommand, recognise
+from bisector.builds.recipe import Recipe
+from bisector.builds.reinstalling import Files, Reinstaller
+from bisector.candidates import copies
+from bisector.candidates.commits import Commits
+from bisector.candidates.compiled import BuildOrder, BuildRecord
+from bisector.core.cache import remove
+from bisector.core.events import Built
+
+_ACTIVATE = """\
+VIRTUAL_ENV=$(cd ../env && pwd)
+export VIRTUAL_ENV PATH="$VIRTUAL_ENV/bin:$PATH" PIP_USER=0
+unset PIP_TARGET PIP_PREFIX UV_SYSTEM_PYTHON
+"""
+
+
+@dataclass(frozen=True)
+class Verbatim(Recipe):
+    """Its command sees to the environment itself."""
+
+    def script(self, tree: Path, tools: Path | None, jobs: int) -> str:
+        return str(self.command)
+
+
+@dataclass
+class _Family:
+    """The commits of one build system. `way` is set once a second one is wanted, if it works."""
+
+    first: tuple[BuildOrder, Path] | None
+    way: Reinstaller | None = None
+
+
+class InstalledCommits(Commits):
+    """As `Commits`, but quicker where the build does nothing but install pure Python."""
+
+    @cached_property
+    def _command(self) -> PipCommand | None:
+        return recognise(self.context.request.build or "")
+
+    @cached_property
+    def _families(self) -> dict[object, _Family]:
+        return {}
+
+    def _compile(self, order: BuildOrder, tree: Path, folder: Path) -> BuildRecord:
+        if not (self._command and order.recipe.installs) or self.is_native(order.candidate):
+            return super()._compile(order, tree, folder)
+        began, sources = time.monotonic(), files_in(tree)
+        named = ["uv.toml", *self.builder.inherited(order.recipe).values()]
+        named += order.recipe.env.values()
+        system = BuildSystem.of(tree, [name for name in named if name in sources])
+        key = system, order.candidate.toolchain
+        way = self._way(self._families[key], system) if system and key in self._families else None
+        if way and self._reinstall(way, order, folder, sources):
+            seconds = time.monotonic() - began
+            self.context.on_build(Built(order.candidate.rev, "commit", round(seconds, 3)))
+            return BuildRecord(order.candidate.name, seconds=seconds)
+        record = super()._compile(order, tree, folder)
+        if not record.error:
+            self._families.setdefault(key, _Family((order, folder)))
+            if way:
+                way.adopt(folder, sources)
+        return record
+
+    def _way(self, family: _Family, system: BuildSystem) -> Reinstaller | None:
+        if family.first and self._command:
+            (order, real), family.first = family.first, None
+            scratch = Path(tempfile.mkdtemp(dir=self.context.cache.copies))
+            execute = partial(self._execute, order.recipe)
+            way = Reinstaller(self._command, system, execute, copies.copy, scratch / "kit")
+            self._write(order, scratch / "again/tree")
+            if (real / "env").exists() and way.begin(real, scratch / "again"):
+                family.way = way
+            remove(scratch / "again")
+        return family.way
+
+    def _reinstall(self, way: Reinstaller, order: BuildOrder, folder: Path, sources: Files) -> bool:
+        """If not, the folder has a fresh checkout and nothing else, as before."""
+        self.context.progress.doing(f"Installing {order.candidate.name}")
+        if way.install(folder, sources):
+            return True
+        remove(folder)
+        self._write(order, folder / "tree")
+        return False
+
+    def _execute(self, recipe: Recipe, folder: Path, script: str, sees: Sequence[Path]) -> bool:
+        own = replace(Verbatim(**vars(recipe)), command=_ACTIVATE + script)
+        with self._place.holding(folder) as place:
+            record = self.builder.build(own, place / "tree", place, [*self._object_folders, *sees])
+        return not record["error"]

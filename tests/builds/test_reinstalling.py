@@ -1,0 +1,206 @@
+"""A commit that is installed from another has the files that the installer itself would give it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.repos import Repo, searching
+from uv import find_uv_bin
+
+from bisector.builds.build_system import BuildSystem, files_in
+from bisector.builds.pip_command import PipCommand, recognise
+from bisector.builds.reinstalling import Reinstaller
+from bisector.builds.wheel_files import site_of
+from bisector.candidates import copies
+from bisector.core.cache import remove
+
+UV = [find_uv_bin(), "pip", "install", "--quiet", "--python", "../env/bin/python"]
+SETUP = """\
+import re, runpy, setuptools
+table = runpy.run_path("src/thing/table.py")["TABLE"]
+open("src/thing/generated.py", "w").write("TOTAL = %d" % sum(table))
+setuptools.setup(
+    name="thing", version=re.search(r"\\d[\\d.]*", open("src/thing/version.py").read())[0],
+    package_dir={"": "src"}, packages=setuptools.find_packages("src"),
+    package_data={"thing": ["*.csv"]}, install_requires=open("needs").read().split(),
+    entry_points={"console_scripts": open("scripts").read().split()})"""
+PLAIN = {
+    "src/thing/__init__.py": '"""A thing."""',
+    "src/thing/core.py": "SPEED = 1",
+    "src/thing/sub/__init__.py": "",
+    "src/thing/sub/old.py": "OLD = 1",
+    "src/thing/table.py": "TABLE = [1]",
+    "src/thing/version.py": "VERSION = '1.0'",
+    "src/thing/words.csv": "a,b",
+    "src/thing/notes.txt": "not packaged by setuptools",
+    "tests/test_it.py": "assert 1",
+    "needs": "",
+    "scripts": "thing=thing:a",
+}
+PROJECT = '[build-system]\nrequires = {}\nbuild-backend = "{}"\n[project]\nname = "thing"\n{}'
+FIXED = 'version = "1.0"\ndescription = ""'
+BACKENDS = {
+    "setuptools": PROJECT.format(["setuptools"], "setuptools.build_meta", FIXED),
+    "hatchling": PROJECT.format(["hatchling"], "hatchling.build", FIXED),
+    "flit": PROJECT.format(["flit_core"], "flit_core.buildapi", FIXED),
+    "poetry": PROJECT.format(["poetry-core"], "poetry.core.masonry.api", FIXED),
+}
+FROM_GIT = 'dynamic = ["version"]\n[tool.setuptools_scm]\nversion_file = "src/thing/_version.py"'
+
+
+class Installs:
+    """Installs the commits of a repository in both ways, at one path."""
+
+    def __init__(self, folder, files, editable=False):
+        self.repo, self.folder, self.scripts = Repo(folder / "repo"), folder, []
+        self.repo.commit(files, tag="v1.0")
+        self._editable = ["-e"] * editable
+        first = self.really("first")
+        system = BuildSystem.of(first / "tree", [])
+        command = PipCommand(UV, editable)
+        self.way = Reinstaller(command, system, self._execute, copies.copy, folder / "kit")
+        self.works = self.way.begin(first, self.checkout("again"))
+
+    def _execute(self, folder, script, sees=()):
+        self.scripts.append(script)
+        place = folder.rename(self.folder / "place")
+        done = subprocess.run(script, shell=True, cwd=place / "tree")
+        place.rename(folder)
+        return done.returncode == 0
+
+    def checkout(self, name):
+        self.repo.git("clone", "-q", ".", self.folder / name / "tree")
+        return self.folder / name
+
+    def really(self, name):
+        folder, words = self.checkout(name), [*UV, "--compile-bytecode", *self._editable, "."]
+        venv = f"{find_uv_bin()} venv -q --python {sys.executable} ../env"
+        assert self._execute(folder, f"{venv} && {' '.join(words)}")
+        return folder
+
+    def way_for(self, changes):
+        """How the next commit was installed, once that has been set against the real thing."""
+        name = self.repo.commit(changes)
+        folder, self.scripts = self.checkout(name), []
+        sources = files_in(folder / "tree")
+        is_done = self.way.install(folder, sources)
+        way = "wheel" if any("backend.py" in script for script in self.scripts) else "files"
+        if not is_done:
+            remove(folder)
+            self.way.adopt(self.really(name), sources)
+            return "installer"
+        assert contents(folder) == contents(self.really(f"real-{name}"))
+        return way
+
+
+def contents(folder):
+    """All of an environment and of the sources, but for the times in bytecode and uv's notes."""
+    files = {name: file for name, file in files_in(folder).items() if "uv_cache.json" not in name}
+    for name in list(files):
+        if name.endswith(".pyc"):
+            source = (folder / name).parents[1] / f"{Path(name).name.partition('.')[0]}.py"
+            stamp = int.from_bytes((folder / name).read_bytes()[8:12], "little")
+            files[name] = stamp == int(source.stat().st_mtime)
+        elif name.endswith("RECORD"):
+            files[name] = {row for row in (folder / name).read_text().split() if "uv_" not in row}
+        if name.startswith("tree/") and (name.endswith(".pyc") or "/thing/" not in name):
+            del files[name]
+    assert any(name.startswith(str(site_of(folder / "env").relative_to(folder))) for name in files)
+    return files
+
+
+def test_a_file_is_copied_only_if_the_build_does_no_more_with_it(tmp_path):
+    installs = Installs(tmp_path, {**PLAIN, "setup.py": SETUP})
+    copied = {"src/thing/core.py": "SPEED = 2", "src/thing/words.csv": "c", "tests/test_it.py": ""}
+    assert installs.way_for(copied | {"src/thing/notes.txt": "still not"}) == "files"
+    gone = dict.fromkeys(["src/thing/sub/__init__.py", "src/thing/sub/old.py"])
+    assert installs.way_for({"src/thing/table.py": "TABLE = [2]"}) == "wheel"
+    assert installs.way_for(gone | {"src/thing/version.py": "VERSION = '1.1'"}) == "wheel"
+
+
+@pytest.mark.full
+def test_other_dependencies_or_scripts_take_the_installer_once(tmp_path):
+    installs = Installs(tmp_path, {**PLAIN, "setup.py": SETUP})
+    assert installs.way_for({"needs": "six"}) == "installer"
+    assert installs.way_for({"src/thing/core.py": "SPEED = 2"}) == "files"
+    assert installs.way_for({"needs": "", "src/thing/new.py": "not Python ("}) == "wheel"
+    assert installs.way_for({"scripts": "other=thing:b"}) == "installer"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("editable", [False, True])
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_each_backend(tmp_path, backend, editable):
+    installs = Installs(tmp_path, {**PLAIN, "pyproject.toml": BACKENDS[backend]}, editable)
+    asks_git = backend == "poetry" and not editable
+    assert installs.way_for({"src/thing/core.py": "SPEED = 2"}) == ("files", "wheel")[asks_git]
+    assert installs.way_for({"src/thing/core.py": None, "src/thing/new.py": ""}) == "wheel"
+    assert installs.way_for({"src/thing/new.py": "NEW = 1"}) != "installer"
+
+
+@pytest.mark.full
+def test_a_version_from_git_is_each_commits_own(tmp_path):
+    project = PROJECT.format(["setuptools", "setuptools-scm"], "setuptools.build_meta", FROM_GIT)
+    installs = Installs(tmp_path, {**PLAIN, "pyproject.toml": project})
+    assert installs.way_for({"src/thing/core.py": "SPEED = 2"}) == "wheel"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import os; os.system('sed s/SPEED/FAST/ src/thing/core.py > src/thing/fast.py')",
+        "import distutils.file_util as f; f.copy_file('src/thing/core.py', 'src/thing/twin.py')",
+        "open('src/thing/core.py', 'a').write('# stamped')",
+    ],
+)
+def test_a_build_that_does_more_with_a_module_is_run(tmp_path, line):
+    installs = Installs(tmp_path, {**PLAIN, "setup.py": f"import setuptools\n{line}\n{SETUP}"})
+    assert installs.way_for({"src/thing/core.py": "SPEED = 2"}) == "wheel"
+
+
+@pytest.mark.full
+def test_a_build_that_gives_other_files_each_time_is_left_to_the_installer(tmp_path):
+    line = "import time; open('src/thing/built.py', 'w').write(str(time.time()))"
+    assert not Installs(tmp_path, {**PLAIN, "setup.py": f"{line}\n{SETUP}"}).works
+
+
+@pytest.mark.full
+def test_a_search_runs_the_installer_once(cli, tmp_path):
+    repo = Repo(tmp_path / "p")
+    repo.commit({**PLAIN, "pyproject.toml": BACKENDS["flit"]}, tag="v1.0")
+    speeds = [100.1, 100.2, 100.3, 50.1, 50.2, 50.3]
+    revs = [repo.commit({"src/thing/core.py": f"SPEED = {speed}"}) for speed in speeds]
+    cli.env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    run = "python -c 'import thing.core as c; print(c.SPEED, \"items/s\")'"
+    flags = ["--build", "pip install .", "--evidence", "none"]
+    assert cli(*searching(repo, *flags, good=revs[0], run=run)).blamed == [[revs[3]]]
+    logs = [log.read_text() for log in cli.cache.glob("builds/*/build.log")]
+    assert len(logs) > 3 and sum("Successfully installed" in log for log in logs) == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pip install . && python generate.py",
+        "pip install .; make",
+        "pip install .\nmake",
+        "pip install -r requirements.txt .",
+        "pip install . ./plugin",
+        "pip install . $EXTRA",
+        "pip install --config-settings=fast=1 .",
+        "CFLAGS=-O0 pip install .",
+        "pip install numpy",
+        "pip install '.",
+    ],
+)
+def test_a_command_that_may_do_more_is_always_run(command):
+    assert recognise(command) is None
+
+
+def test_commands_that_only_install():
+    assert recognise("pip3 install -q '.[test]' six") == PipCommand(["pip3", "install"])
+    assert recognise("python -m pip install -e .").is_editable
+    assert not recognise("uv pip install --no-build-isolation --no-deps .").is_isolated
