@@ -91,7 +91,7 @@ def equip(order):
     def install(part, needs):
         # type: (str, list[str]) -> None
         if needs:
-            target = ["--target", os.path.join(order["kit"], part)]
+            target = ["--no-compile", "--target", os.path.join(order["kit"], part)]
             subprocess.check_call(order["installer"] + target + needs)
 
     install("declared", order["requires"])

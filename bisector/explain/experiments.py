@@ -17,7 +17,6 @@ from bisector.narrow.task import EndFails, Task
 from bisector.profiles import clues
 
 _RUNS_FOR_A_PAIR = 60
-_NOT_CODE = re.compile(r"(^|/)(docs?|tests?|examples?|guide|scripts?|tracker)/|\.(md|rst|txt|yml)$")
 _HOT = re.compile(r"^[-+].*(#pragma|\bfor\b|\bwhile\b|thread|mutex|alloc|memcpy|__global__)", re.M)
 
 
@@ -89,17 +88,20 @@ def inside_submodule(task: Task, step: Step) -> Gathered:
 
 
 def _likeliest_first(task: Task, step: Step, moves: dict[str, tuple[str, str]]) -> list[str]:
-    """By how a move's diff meets the profile; then by what it changes of loops and threads."""
+    """The one that the profile names; or whose diff meets it, or that has the slow function at all.
+    Where the profile says nothing, by what each changes of loops and threads."""
     repo, store, scores = task.project.repo, task.project.submodules, {}
     items = [i for e in task.journal.of(Explained) if e.culprit == step.commit for i in e.items]
     found = clues.clues(items, task.project.terms)
     for path, pins in moves.items():
-        diff = ""
+        diff, holds = "", list[bool]()
         with suppress(LostPin, Failure):
             for pin in pins:
                 store.obtain(path, pin, store.urls(repo, str(step.commit), path, repo.url))
-            diff = diffs.changed_lines(store, *pins, lambda file: not _NOT_CODE.search(file))
-        scores[path] = clues.meeting(found, diff), len(_HOT.findall(diff)), len(diff)
+            diff = diffs.changed_lines(store, *pins, lambda file: not clues.NOT_CODE.search(file))
+            holds = [bool(store.git.maybe("grep", "-lIw", "-e", c.name, pins[1])) for c in found]
+        named = clues.naming(items, task.project.terms, path.rpartition("/")[2])
+        scores[path] = named, clues.meeting(found, diff), holds, len(_HOT.findall(diff)), len(diff)
     return sorted(moves, key=scores.__getitem__, reverse=True)
 
 

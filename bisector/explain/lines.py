@@ -2,23 +2,26 @@
 
 Its parent with ever more of the hunks applied makes a line like any other, so a stage finds the
 hunk that completes the change. If the hunks found so far don't cause it alone, the next one is
-looked for among those before. That is done with whole files first, and then with the hunks of those
-files.
+looked for among those before. The profile's suspects come first, and each after the definitions
+that it needs, so that most of the line builds and runs.
 """
 
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate, groupby
+from itertools import accumulate
 
 import msgspec
 
 from bisector.candidates.source import Candidate, like
-from bisector.core.events import Built, Concluded, Explained, Run
+from bisector.core.errors import Failure
+from bisector.core.events import Built, Explained, Run
 from bisector.core.evidence import Gathered, evidence
 from bisector.core.records import Lines
-from bisector.history import derive, diffs, hunks
+from bisector.explain.sides import number_of
+from bisector.history import definitions, derive, diffs, hunks
 from bisector.history.hunks import Hunk
+from bisector.history.repository import Store
 from bisector.narrow.again import checking
 from bisector.narrow.findings import Step, size
 from bisector.narrow.task import EndFails, Task
@@ -29,6 +32,7 @@ _MOST = 0.6  # of the change, on a log scale
 _PART_OF_THE_SEARCH, _LEAST_SECONDS = 1 / 4, 120.0
 _MOST_UNITS = 64  # in one line, since each is made into a commit before any is built
 _SHOWN = 6000  # characters of the patch
+_UNSUSPECTED = 0.1  # the weight, between them, of the hunks of code that no profile points at
 Unit = tuple[Hunk, ...]  # applied together
 
 
@@ -52,7 +56,7 @@ def lines(task: Task, step: Step) -> Gathered:
     summary = f"Of its {count(len(every), 'hunk')}, no smaller part was shown to be the cause."
     facts: Lines | None = None
     if len(search.best) < len(every) or len(every) == 1:
-        patch, name = hunks.joined(search.best), f"culprit-{_number(task, step)}.patch"
+        patch, name = hunks.joined(search.best), f"culprit-{number_of(task, step)}.patch"
         (task.journal.out / name).write_bytes(patch)
         text = patch[:_SHOWN].decode("utf-8", "replace")
         facts = Lines(
@@ -71,15 +75,26 @@ def lines(task: Task, step: Step) -> Gathered:
     return Gathered([evidence("lines", summary)], {"lines": facts}, unfinished=is_late)
 
 
-def _number(task: Task, step: Step) -> int:
-    blamed = [culprit.first_bad for culprit in task.journal.of(Concluded)[-1].culprits]
-    return blamed.index(str(step.commit)) + 1
-
-
 def _allowance(task: Task) -> float:
     events = task.journal.all
     spent = sum(event.seconds for event in events if isinstance(event, Built | Run))
     return max(_LEAST_SECONDS, _PART_OF_THE_SEARCH * spent)
+
+
+def _text(repo: Store, blob: str) -> str:
+    with suppress(Failure):  # it is new, gone or a submodule
+        return repo.git.raw("cat-file", "blob", blob).decode("utf-8", "replace")
+    return ""
+
+
+def _suspicion(task: Task, step: Step, heeded: list[Hunk]) -> dict[Hunk, float]:
+    """By the profiles; and the least for tests and documents."""
+    profiles = [i for e in task.journal.of(Explained) if e.culprit == step.commit for i in e.items]
+    found = clues.clues(profiles, task.project.terms, lesser=True)
+    code = [hunk for hunk in heeded if not clues.NOT_CODE.search(hunk.path)] or heeded
+    weights = clues.weigh(found, {hunk: clues.meeting(found, hunk.text) for hunk in code})
+    share = _UNSUSPECTED / len(code)
+    return {hunk: weights[hunk] + share if hunk in weights else share / 10 for hunk in heeded}
 
 
 class _Narrower:
@@ -88,25 +103,30 @@ class _Narrower:
     def __init__(self, task: Task, step: Step, heeded: list[Hunk], deadline: float) -> None:
         self._task, self._step, self._deadline = task, step, deadline
         self.best, self.change, self.is_late = heeded, step.change.change, False
-        profiles = [
-            i for e in task.journal.of(Explained) if e.culprit == step.commit for i in e.items
-        ]
-        found = clues.clues(profiles, task.project.terms)
-        self._weights = clues.weigh(
-            found, {hunk: clues.meeting(found, hunk.text) for hunk in heeded}
+        self._weights = _suspicion(task, step, heeded)
+        repo, parent = task.project.repo, step.after.parent
+        self._needs = definitions.needs(
+            heeded,
+            lambda path: _text(repo, f"{parent}:{path}"),
+            lambda path: _text(repo, f"{step.commit}:{path}"),
         )
 
     def run(self) -> None:
-        self._narrow([tuple(own) for _, own in groupby(self.best, lambda hunk: hunk.path)])
-        while True:
-            before, stride = len(self.best), -(-len(self.best) // _MOST_UNITS)
-            self._narrow([tuple(self.best[at : at + stride]) for at in range(0, before, stride)])
-            if stride == 1 or len(self.best) == before:
+        """Again on what is left, if there were too many hunks for one line."""
+        before = len(self.best) + 1
+        while len(self.best) < before:
+            before, units = len(self.best), self._units()
+            self._narrow(units)
+            if max(map(len, units)) <= _MOST_UNITS >= len(units):
                 return
 
-    def _narrow(self, units: list[Unit]) -> None:
+    def _units(self) -> list[Unit]:
         """The suspects go first, so that the first cut falls just after them."""
-        rest = sorted(units, key=lambda unit: -sum(map(self._weights.__getitem__, unit)))
+        order = sorted(self.best, key=lambda hunk: -self._weights[hunk])
+        units = definitions.in_order(order, self._needs)
+        return units if units[1:] else [(hunk,) for hunk in order]
+
+    def _narrow(self, rest: list[Unit]) -> None:
         while len(rest) > _MOST_UNITS:
             rest = [sum(rest[at : at + 2], ()) for at in range(0, len(rest), 2)]
         needed: Unit = ()
@@ -119,14 +139,21 @@ class _Narrower:
                 continue
             if not (needed or last) and self._accepts(rest[0], found):  # it was measured alone
                 return
-            needed, rest = needed + rest[last], rest[:last]
+            needed, rest = self._taking(needed + rest[last], rest[:last])
             while (suffices := self._suffices(needed)) is None and rest:
                 at = self._supporting(needed, rest)
-                needed, rest = needed + rest[at], [*rest[:at], *rest[at + 1 :]]
+                needed, rest = self._taking(needed + rest[at], [*rest[:at], *rest[at + 1 :]])
             if suffices:
                 return
         if needed and rest and len(needed + rest[0]) < len(self.best):
             self._suffices(needed + rest[0])
+
+    def _taking(self, needed: Unit, rest: list[Unit]) -> tuple[Unit, list[Unit]]:
+        """With what `needed` needs moved into it."""
+        whole = definitions.with_needs(needed, self._needs)
+        taken = [hunk for unit in rest for hunk in unit if hunk in whole]
+        left = (tuple(hunk for hunk in unit if hunk not in whole) for unit in rest)
+        return (*needed, *taken), list(filter(None, left))
 
     def _with(self, applied: Sequence[Hunk]) -> Candidate:
         step, parent = self._step, str(self._step.after.parent)
@@ -153,8 +180,7 @@ class _Narrower:
     def _completing(self, needed: Unit, rest: list[Unit]) -> Step:
         """Where the change comes as the units are applied one after another."""
         line = [self._with(applied) for applied in accumulate(rest, initial=needed)]
-        suspicion = [sum(map(self._weights.__getitem__, unit)) for unit in rest]
-        weights = [0.0, *(suspicion if any(suspicion) else map(len, rest))]
+        weights = [0.0, *(sum(map(self._weights.__getitem__, unit)) for unit in rest)]
         with suppress(EndFails):
             if found := self._largest(f"Parts of {self._step.after.name}", line, weights):
                 return found

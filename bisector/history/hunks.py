@@ -3,7 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
+
+_PLACE = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+(\d+)(,(\d+))?")
+_BEGINS = re.compile(
+    r"\s*(async |pub )?(def|fn|func|class) \w|[A-Za-z_][\w:<>,*& ]*[ *&][\w:]+\([^;]*$"
+)
 
 
 @dataclass(frozen=True, order=True)
@@ -15,9 +21,31 @@ class Hunk:
     heading: bytes  # its file's
     body: bytes
 
+    @cached_property
+    def functions(self) -> list[str]:
+        """The first line of each function in which it changes something."""
+        head, *rows = self.body.decode("utf-8", "replace").split("\n")
+        found, inside = [], head.partition(" @@")[2]
+        for row in rows:
+            inside = row[1:] if _BEGINS.match(row, 1) else inside
+            found += [inside.strip()] if row[:1] in ("+", "-") and row[1:].strip() else []
+        return list(dict.fromkeys(found))
+
     @property
     def text(self) -> str:
-        return (self.heading + self.body).decode("utf-8", "replace")
+        """As a diff with no context, under the names of those functions."""
+        changed = [sign + line for sign in "-+" for line in self.lines(sign).values()]
+        heading = self.heading.decode("utf-8", "replace")
+        return "\n".join([heading, *(f"@@ {line}" for line in self.functions), *changed])
+
+    def lines(self, sign: str, context: bool = False) -> dict[int, str]:
+        """Those that it adds ("+") or removes ("-"), by their numbers in that side's file."""
+        if not (place := _PLACE.match(self.body)):
+            return {}
+        rows = self.body.decode("utf-8", "replace").split("\n")[1:]
+        side = [row for row in rows if row[:1] in (sign, " ")]
+        numbered = enumerate(side, int(place[3 if sign == "+" else 1]))
+        return {number: row[1:] for number, row in numbered if context or row[0] == sign}
 
 
 def split(patch: bytes, paths: list[str]) -> list[Hunk]:
@@ -43,7 +71,7 @@ def joined(hunks: Iterable[Hunk]) -> bytes:
         parts.append(heading)
         shift = 0
         for hunk in own:
-            place = re.match(rb"@@ -(\d+)(?:,(\d+))? \+(\d+)(,(\d+))?", hunk.body)
+            place = _PLACE.match(hunk.body)
             old, new = (int(place[2] or 1), int(place[5] or 1)) if place else (0, 0)
             if place and old and new:
                 start = b"%d" % (int(place[1]) + shift)

@@ -10,6 +10,7 @@ from bisector.profiles.rows import standing_out
 from bisector.projects.base import ProfileTerms
 
 K = TypeVar("K")
+NOT_CODE = re.compile(r"(^|/)(docs?|tests?|examples?|guide|scripts?|tracker)/|\.(md|rst|txt|yml)$")
 _BY_FILE = 0.15  # of a clue's weight, for the changes that touch its file but don't name it
 _TOO_COMMON = {"main", "run", "module", "call", "init", "map", "operator", "launch", "kernel"}
 _TOO_COMMON |= {"lambda", "listcomp", "dictcomp", "setcomp", "genexpr", "locals", "launchtuned"}
@@ -33,21 +34,42 @@ class Clue:
         return (self.file or self.name).lower().replace("_", "") in paths
 
 
-def clues(items: list[Evidence], terms: ProfileTerms) -> list[Clue]:
-    """The most telling first."""
-    found = []
+def _standing_out(
+    items: list[Evidence], terms: ProfileTerms, lesser: bool
+) -> list[tuple[str, str]]:
+    """The step and the name of each row that got slower, the most telling first."""
+    main, rest = [], []
     for step in ("allocations", "operators", "kernels", "native", "functions"):
         rows = next((item["rows"] for item in items if item["step"] == step), [])
-        for row in standing_out(rows[:2] if step == "functions" else rows, []):
-            name, _, file = row["name"].removeprefix("near ").partition(" (")
-            if name.startswith(("[", "<")) or terms.waits.search(name):
-                continue
-            has_file = step in ("functions", "allocations")
-            # A launcher's argument names its kernel, but the change may be in the launcher.
-            for words in name.split("<")[::-1]:
-                if telling := _telling(terms.prefixes.sub("", words)):
-                    found.append(Clue(telling[-1], file[:-1] if has_file else ""))
+        first = standing_out(rows[:2] if step == "functions" else rows, [])
+        main += [(step, row["name"]) for row in first]
+        rest += [(step, row["name"]) for row in rows if lesser and standing_out([row], first)]
+    named = ((step, name.removeprefix("near ")) for step, name in (*main, *rest))
+    return [
+        (step, name) for step, name in named if name[0] not in "[<" and not terms.waits.search(name)
+    ]
+
+
+def clues(items: list[Evidence], terms: ProfileTerms, lesser: bool = False) -> list[Clue]:
+    """The most telling first. With `lesser`, also their callers and all else that got slower."""
+    found = []
+    for step, row in _standing_out(items, terms, lesser):
+        name, _, file = row.partition(" (")
+        has_file = step in ("functions", "allocations")
+        # A launcher's argument names its kernel, but the change may be in the launcher.
+        for words in name.split("<")[::-1]:
+            if telling := _telling(terms.prefixes.sub("", words)):
+                found.append(Clue(telling[-1], file[:-1] if has_file else ""))
     return list(dict.fromkeys(found))
+
+
+def naming(items: list[Evidence], terms: ProfileTerms, component: str) -> list[bool]:
+    """For each thing that got slower, whether it has this one's name as a namespace, a folder or a
+    library: `dmlc::Parser` and `libdmlc.so` are of `dmlc-core`."""
+    own = {component.lower(), *_telling(component.lower().replace("-", " "))[:1]}
+    rows = (row.lower() for _, row in _standing_out(items, terms, lesser=False))
+    places = (re.findall(r"(?:lib)?([\w-]+)(?=::|/|\.so)", row) for row in rows)
+    return [not {name.removeprefix("lib") for name in own}.isdisjoint(found) for found in places]
 
 
 def _telling(name: str) -> list[str]:
