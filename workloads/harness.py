@@ -61,6 +61,8 @@ class Trial(object):
         self.ctx = mx.gpu(0) if self.on_gpu else mx.cpu()
         self.real = options.data == "real"  # type: bool
         self.checking = bool(options.outputs)  # its outputs are compared with another device's
+        # On another version's library, a call that no step makes may crash, and must be left out.
+        self.steps_only = "MXBISECT_STEPS_ONLY" in os.environ
         self.data_path = options.data_path  # type: str | None
         self.scratch = options.scratch  # type: str
         self.rng = np.random.RandomState(SEED)

@@ -27,7 +27,8 @@ def build(run):
     def first(_):
         # type: (None) -> Any
         """Warm up on a short chain, as slow builds take seconds over the long one, and run it."""
-        return make_small()(run.mx.nd.ones((1, 4), run.ctx))
+        block = make_small()
+        return [] if run.steps_only else block(run.mx.nd.ones((1, 4), run.ctx))
 
     def step(_):
         # type: (None) -> Any

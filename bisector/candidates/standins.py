@@ -10,8 +10,10 @@ class StandIns(ABC):
     """Each is None where it can't be had, or would save nothing."""
 
     @abstractmethod
-    def mixed(self, lender: Source, library: Candidate) -> Source | None:
-        """Its candidates' Python, all on the compiled half of that one."""
+    def mixed(
+        self, lender: Source, library: Candidate, spares: Sequence[Candidate] = ()
+    ) -> Source | None:
+        """Its candidates' Python, all on the compiled half of that one, or else of a spare."""
 
     @abstractmethod
     def lean(self, operators: Collection[str]) -> Source | None:

@@ -64,8 +64,8 @@ class _Audition:
     def mixed(self) -> Source | None:
         """Python that is slow on one library alone may only be showing a change in that library."""
         note, working = self.task.journal.note, []
-        for end in (self.whole.before, self.whole.after):
-            view = self.source.mixed(self.whole.source, end)
+        for end in (ends := (self.whole.before, self.whole.after)):
+            view = self.source.mixed(self.whole.source, end, ends)
             assert view
             shows = self._shows(view, f"Both ends' Python on the library of {end.name}")
             if shows is False:

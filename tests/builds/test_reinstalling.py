@@ -153,7 +153,7 @@ def test_a_version_from_git_is_each_commits_own(tmp_path):
     [
         "import os; os.system('sed s/SPEED/FAST/ src/thing/core.py > src/thing/fast.py')",
         "import distutils.file_util as f; f.copy_file('src/thing/core.py', 'src/thing/twin.py')",
-        "open('src/thing/core.py', 'a').write('# stamped')",
+        "p = 'src/thing/core.py'; t = open(p).read().lower(); open(p, 'w').write(t)",
     ],
 )
 def test_a_build_that_does_more_with_a_module_is_run(tmp_path, line):

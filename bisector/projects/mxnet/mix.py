@@ -1,8 +1,13 @@
 """The shortcut `mix`: each commit's Python on a library that is ready."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from bisector.builds.recipe import Recipe
 from bisector.builds.toolchain import Toolchain
@@ -15,33 +20,47 @@ from bisector.projects.mxnet.commits import Guess, MxnetCommits
 from bisector.projects.mxnet.facts import FACTS
 from bisector.projects.mxnet.recipe import LibraryRecipe
 
+_ON_ANY_LIBRARY = re.compile(r"^(Syntax|Indentation|Tab)Error: ", re.M)
+
+
+class Library(NamedTuple):
+    """The compiled half of a wheel or of a real build."""
+
+    lender: Source
+    candidate: Candidate
+
 
 class Mixable(MxnetCommits, StandIns):
     """Real builds that offer the shortcut."""
 
-    def mixed(self, lender: Source, library: Candidate) -> Source | None:
+    def mixed(
+        self, lender: Source, library: Candidate, spares: Sequence[Candidate] = ()
+    ) -> Source | None:
         request = self.context.request
         # A command or a program may use the tree's headers and scripts, and a patch may touch both.
         if request.build or request.run or request.patch or self.context.needs_compiler:
             return None
         pythons = {self.repo.git.maybe("rev-parse", f"{rev}:python") for rev in self._tips}
-        return MixedCommits(self, lender, library) if len(pythons) > 1 else None
+        ready = [Library(lender, one) for one in dict.fromkeys([library, *spares])]
+        return MixedCommits(self, ready) if len(pythons) > 1 else None
 
     def differ_in_python_alone(self, stand_in: Source, pair: Sequence[Candidate]) -> bool:
         if not isinstance(stand_in, MixedCommits):
             return False
         revs = pair[1].parent or pair[0].rev, pair[1].blame or pair[1].rev
         libraries = {self.group(self.candidate(rev)) for rev in revs}
-        return len(libraries) == len({side.rev in stand_in.unmixed for side in pair}) == 1
+        return len(libraries) == len(set(map(stand_in.library_of, pair))) == 1
 
 
 class MixedCommits(Guess):
-    """Each commit's Python on one ready library. One that won't run on it gets its own build."""
+    """Each commit's Python on the first library on which it runs: one of those that are ready, or
+    else one that was built for a commit near it. Only then does it get a build of its own."""
 
-    def __init__(self, full: MxnetCommits, lender: Source, library: Candidate) -> None:
+    def __init__(self, full: MxnetCommits, ready: Sequence[Library]) -> None:
         super().__init__(full)
-        self._lender, self._borrowed = lender, library
-        self.unmixed: set[str] = set()
+        self._ready, self._built = ready, list[Library]()
+        self._tried: dict[str, list[Library]] = defaultdict(lambda: [ready[0]])  # by commit
+        self._depth = cache(lambda rev: int(self.repo.git("rev-list", "--count", rev)))
         python = tuple(FACTS["paths"]["python"])
         tops = {
             entry.path.partition("/")[0] for rev in self._tips for entry in self.repo.entries(rev)
@@ -60,7 +79,7 @@ class MixedCommits(Guess):
 
     @property
     def edition(self) -> tuple[str, ...]:
-        return (*super().edition, f"on the library of {self._borrowed.name}")
+        return (*super().edition, f"on the library of {self._ready[0].candidate.name}")
 
     def settings(self) -> dict[tuple[str, ...], str]:
         return {}
@@ -74,24 +93,48 @@ class MixedCommits(Guess):
     def group(self, candidate: Candidate) -> str:
         return digest(self.edition)
 
+    def _note_on(self, candidate: Candidate) -> str:
+        request = self.context.request
+        return f"mix-{digest(self.edition, candidate.rev, request.workload, request.param)}"
+
+    def library_of(self, candidate: Candidate) -> str:
+        """The one on which it last ran. A resumed search must know that too."""
+        return "".join(self.context.cache.remembered(self._note_on(candidate)) or [candidate.rev])
+
     def ready(self, candidate: Candidate) -> Install | Broken:
-        if candidate.rev in self.unmixed:
-            return self._full.ready(self._full.candidate(candidate.rev))
-        lent = self._lender.ready(self._borrowed)
+        library = self._tried[candidate.rev][-1]
+        lent = library.lender.ready(library.candidate)
         if isinstance(lent, Broken):
             return lent
+        if library not in (*self._ready, *self._built):
+            self._built.append(library)
         self._lent = lent
+        self.context.cache.remember(self._note_on(candidate), [library.candidate.rev])
         return super().ready(candidate)
 
     def adapt(self, candidate: Candidate, output: str) -> bool:
-        if candidate.rev in self.unmixed:
-            return self._full.adapt(candidate, output)
         if super().adapt(candidate, output):
             return True
         # The ends are the shortcut's own test, which must fail if they don't mix.
-        if candidate.rev not in self._tips:
-            self.unmixed.add(candidate.rev)
-        return candidate.rev in self.unmixed
+        if candidate.rev in self._tips or _ON_ANY_LIBRARY.search(output):
+            return False
+        tried, own = self._tried[candidate.rev], self._own(candidate)
+        if own in tried:
+            return False
+        depth = self._depth(candidate.rev)
+        near = sorted(self._built, key=lambda one: abs(self._depth(one.candidate.rev) - depth))
+        is_there = self._full.is_built(own.candidate)
+        in_turn = [*self._ready, *[own] * is_there, *near[:2], own]
+        tried.append(next(library for library in in_turn if library not in tried))
+        return True
+
+    def _own(self, candidate: Candidate) -> Library:
+        """The same for commits that differ in their Python alone."""
+        full = self._full
+        own = Library(full, full.candidate(candidate.rev))
+        whole = (one for one in (*self._ready, *self._built) if one.lender is full)
+        key = full.group(own.candidate)
+        return next((one for one in whole if full.group(one.candidate) == key), own)
 
     def recipe(self, toolchain: Toolchain) -> Recipe:
         return LibraryRecipe()
@@ -107,4 +150,6 @@ class MixedCommits(Guess):
 
     def _install(self, candidate: Candidate, tree: Path, folder: Path) -> Install:
         own = super()._install(candidate, tree, folder)
-        return replace(own, reads=[*own.reads, *self._lent.reads])
+        is_judged = any(fnmatchcase("first_batch", name) for name in self.context.request.metrics)
+        env = own.env if is_judged else own.env | {"MXBISECT_STEPS_ONLY": "1"}
+        return replace(own, env=env, reads=[*own.reads, *self._lent.reads])

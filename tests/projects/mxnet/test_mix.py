@@ -1,0 +1,42 @@
+"""Commits whose Python doesn't run on the library that `mix` chose."""
+
+import pytest
+from support import shaped
+from support.shaped import Shaped
+
+FLAGS = ["--evidence", "none", "--shortcuts", "mix"]
+
+
+def calling(function, pause=0):
+    return {"python/mxnet/__init__.py": f"{shaped.PACKAGE.format(pause=pause)}\n_LIB.{function}"}
+
+
+def offering(function):
+    return {"src/api.cc": f'extern "C" void {function}() {{}}'}
+
+
+@pytest.mark.full
+def test_the_other_ends_library_is_tried_before_any_is_built(mx, tmp_path):
+    repo = Shaped(tmp_path)
+    repo.commit(offering("MXOld"), tag="start")
+    repo.compiled()
+    repo.commit(calling("MXOld"))
+    repo.compiled()
+    culprit = repo.commit(calling("MXOld", 0.01))
+    repo.compiled()
+    repo.commit(calling("MXStep", 0.01) | offering("MXNew"))
+    result = mx(*repo.searching(*FLAGS, good="start"))
+    assert (result.blamed, result.report["counts"]["builds"]) == ([[culprit]], 2)
+
+
+@pytest.mark.full
+def test_a_library_that_had_to_be_built_is_lent_to_the_commits_near_it(mx, tmp_path):
+    repo = Shaped(tmp_path)
+    repo.commit(calling("MXBrief") | offering("MXBrief"))
+    revs = []
+    for number in range(8):
+        repo.compiled()
+        revs.append(repo.commit(calling(f"MXBrief  # {number}", 0.01 * (number >= 5))))
+    repo.commit(calling("MXStep", 0.01) | offering("MXNew"))
+    result = mx(*repo.searching(*FLAGS))
+    assert (result.blamed, result.report["counts"]["builds"]) == ([[revs[5]]], 3)
