@@ -8,12 +8,11 @@ MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
-SIDE = 299
 CLASSES = 128
 
 
-def network(sym, depth, dropout=True):
-    # type: (Any, tuple[int, ...], bool) -> Any
+def network(sym, depth, side=299, dropout=True):
+    # type: (Any, tuple[int, ...], int, bool) -> Any
     def conv(width, kernel=1, stride=1, pad=0, relu=True):
         # type: (int, Any, int, Any, bool) -> Any
         kernel, pad = (n if isinstance(n, tuple) else (n, n) for n in (kernel, pad))
@@ -78,7 +77,7 @@ def network(sym, depth, dropout=True):
     layers = stem + [mixed] + [residual(a, 320, 0.17)] * depth[0]
     layers += [to_1088] + [residual(b, 1088, 0.1)] * depth[1]
     layers += [to_2080] + [residual(c, 2080, 0.2)] * depth[2] + [residual(c, 2080, 1.0, False)]
-    x = chain(sym.Variable("data"), layers + [conv(1536), pool("avg", 8, 1)])
+    x = chain(sym.Variable("data"), layers + [conv(1536), pool("avg", (side - 43) // 32, 1)])
     x = sym.Flatten(data=x)
     if dropout:
         x = sym.Dropout(data=x, p=0.5)
@@ -88,9 +87,10 @@ def network(sym, depth, dropout=True):
 def build(run):
     # type: (harness.Trial) -> harness.Timed
     mx, size, store = run.mx, run.params["batch_size"], run.params["kvstore"]
-    symbol = network(mx.sym, run.params["depth"], dropout=not run.checking)
+    side = run.params["side"]
+    symbol = network(mx.sym, run.params["depth"], side, dropout=not run.checking)
     module = run.need("mod.Module")(symbol, context=run.ctx)
-    module.bind([("data", (size, 3, SIDE, SIDE))], [("softmax_label", (size,))])
+    module.bind([("data", (size, 3, side, side))], [("softmax_label", (size,))])
     module.init_params(initializer=mx.init.Xavier())
     if run.checking:  # MXNet's random numbers differ by device
         arguments, states = module.get_params()
@@ -111,7 +111,7 @@ def build(run):
         module.update()
         return module.get_outputs()
 
-    return loaders.job(run, step, SIDE, CLASSES)
+    return loaders.job(run, step, side, CLASSES)
 
 
 if __name__ == "__main__":

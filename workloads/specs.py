@@ -15,12 +15,14 @@ TWO = "2.0.0a0"
 # What every workload reports besides its throughput, with the unit. Lower is better for all.
 FIGURES = OrderedDict([("latency", "ms"), ("latency_p95", "ms"), ("import", "s"), ("init", "s")])
 FIGURES.update([("first_batch", "s"), ("peak_memory", "MiB"), ("data_wait", "s"), ("compute", "s")])
+SHORTER_ON_A_GPU = {"seconds": "1", "steps": "3"}  # where a small step would leave it idle
 
 
 class Spec(object):
     """`data` is "switch" where --data picks the iterator, and "path" where only --data-path counts.
 
-    `together` lists parameters of which all or none must be given.
+    `together` lists parameters of which all or none must be given. With those in `smaller`, a run
+    on a CPU takes a fraction of the time, through the same operators.
     """
 
     def __init__(self, summary, params, unit="samples/s", first=OLDEST, before=None, **more):
@@ -32,6 +34,7 @@ class Spec(object):
         self.versions = first + (" to 1.9.1, not 2.0" if before else " and later")
         self.data = more.get("data", "")  # type: str
         self.together = more.get("together", ())  # type: tuple[str, ...]
+        self.smaller = more.get("smaller", {})  # type: dict[str, str]
         least = Param(p.seconds, more.get("seconds", "1"), "least time in the steady state", "10")
         steps = Param(p.whole(1), more.get("steps", "3"), "least steps in the steady state", "10")
         self.params = OrderedDict(params + [("seconds", least), ("steps", steps)])
@@ -81,12 +84,14 @@ SPECS["irv2"] = Spec(
     [
         _batch("2", "32"),
         ("depth", Param(p.depth, "report", "residual blocks: report (1,2,1), full or A,B,C")),
+        ("side", Param(p.whole(107), "299", "the images' side, in pixels")),
         ("kvstore", _KVSTORE),
     ]
     + _LOADER,
     before=TWO,
     data="switch",
     steps="2",
+    smaller={"side": "139"},
 )
 SPECS["lenet"] = Spec(
     "Train LeNet with Gluon through a DataLoader",

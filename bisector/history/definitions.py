@@ -45,7 +45,8 @@ def _found(path: str, text: str) -> Iterator[tuple[str, str, int]]:
     """Each name that is given a meaning: in what way, the name, and where."""
     for match in _IMPORT.finditer(text):
         for word in _WORD.finditer(text, *match.span(1)):
-            yield "imports", word[0], word.start()
+            if not text.startswith(" as ", word.end()):
+                yield "imports", word[0], word.start()
     for match in _FUNCTION.finditer(text):
         yield "defines", match[1], match.start(1)
         yield "functions", match[1], match.start(1)

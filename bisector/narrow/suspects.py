@@ -12,7 +12,7 @@ from bisector.core.events import Explained, Run
 from bisector.core.evidence import Evidence, Row, evidence
 from bisector.history import diffs
 from bisector.measure.measurer import Variant
-from bisector.narrow import profiling
+from bisector.narrow import profiling, smaller
 from bisector.narrow.profiling import BothSides
 from bisector.narrow.task import Task
 from bisector.profiles import clues
@@ -79,11 +79,21 @@ class Suspects:
     def weights(
         self, source: Source, line: Sequence[Candidate], costs: Costs, change: float
     ) -> list[float] | None:
-        """For each candidate of the line. The report is told which were suspected, and why."""
+        """For each candidate of the line: by a search at a smaller size, or else by its diff."""
+        if "suspects" not in self.task.request.shortcuts:
+            return None
+        prior = self._by_diffs(source, line, costs, change)
+        size = smaller.size_to_try(self.task, source, self.variant, costs)
+        return (size and smaller.weights(self.task, source, line, size, change, prior)) or prior
+
+    def _by_diffs(
+        self, source: Source, line: Sequence[Candidate], costs: Costs, change: float
+    ) -> list[float] | None:
+        """The report is told which were suspected, and why."""
         is_dear = costs.build_seconds > max(_LEAST_SECONDS, _DEARER * costs.run_seconds)
         is_long = len(set(map(source.group, line))) >= _FEWEST
         pays = is_dear or self.found is not None  # `lean` may have made the profiles already
-        if not (pays and is_long and "suspects" in self.task.request.shortcuts):
+        if not (pays and is_long):
             return None
         if self.found is None:
             self.learn(source, (line[0], line[-1]), change)

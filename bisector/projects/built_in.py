@@ -46,6 +46,12 @@ class BuiltIn:
         switch = _SPECS[self.name].params.get("check")
         return bool(switch and switch.parse(params.get("check", switch.default)))
 
+    def smaller(self, params: dict[str, str], on_gpu: bool) -> dict[str, str]:
+        """Parameters with which a run is much shorter. Those that are given stay as they are."""
+        spec = _SPECS[self.name]
+        cuts = _specs.SHORTER_ON_A_GPU if on_gpu and spec.params["seconds"].gpu else spec.smaller
+        return {name: value for name, value in cuts.items() if name not in params}
+
     def paths(self, params: dict[str, str], data_path: Path | str | None) -> list[Path]:
         """The files and folders that a run reads, none inside another. Checks `data_path` too."""
         values = self.check(params)

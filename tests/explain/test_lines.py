@@ -1,6 +1,7 @@
 """From the culprit down to its hunks."""
 
 import subprocess
+import sys
 
 import pytest
 from support.repos import project, searching
@@ -107,3 +108,24 @@ def test_any_kind_of_change_is_split_and_joined_again(tmp_path):
         )
     repo.git("add", "-A")
     assert repo.git("diff", "--cached", "@^") == ""
+
+
+@pytest.mark.full
+def test_the_profile_leads_to_a_call_and_the_function_that_it_needs(cli, tmp_path):
+    """Each of 12 functions begins to call a new helper, which is defined further down."""
+
+    def module(is_new):
+        parts = [f"def part{n}():\n    {f'helper{n}()' if is_new else 'pass'}" for n in range(12)]
+        helpers = [f"def helper{n}():\n    time.sleep({0.3 * (n == 7)})" for n in range(12)]
+        places = ["import time", *parts, *(helpers if is_new else ["pass"] * 12)]
+        return {"lib.py": "".join(f"{text}\n" + f"# {at}\n" * 8 for at, text in enumerate(places))}
+
+    calls = "".join(f"lib.part{n}()\n" for n in range(12))
+    run = f"import time, lib\nt = time.time()\ntime.sleep(0.1)\n{calls}print(time.time() - t, 's')"
+    repo = project(tmp_path / "p", 2, {1: {**module(False), "run.py": run}, 2: module(True)})
+    flags = ["--evidence", "profile,lines"]
+    result = cli(*searching(repo, *flags, good=repo.revs[1], run=f"{sys.executable} run.py"))
+    lines = result.report["culprits"][0]["lines"]
+    assert (lines["hunks"], lines["text"].count("helper7")) == (2, 2)
+    assert not cli.events("run", status="skipped") and not cli.events("retried")
+    assert len({run["rev"] for run in cli.events("run")}) <= 6

@@ -1,0 +1,58 @@
+"""A built-in's smaller size chooses where to measure, and never what is blamed."""
+
+import pytest
+from msgspec.structs import replace
+from support.fakes import fake_task
+from support.repos import project
+
+from bisector.core.events import Noted
+from bisector.measure.measurer import Variant
+from bisector.narrow.narrowing import narrow
+
+CULPRIT = 41
+
+
+@pytest.fixture(scope="module")
+def repo(tmp_path_factory):
+    return project(tmp_path_factory.mktemp("smaller") / "p", 64)
+
+
+def search(folder, repo, small_step, **options):
+    """What is blamed, the commits that ran at each size, and the notes. Real runs take 12 s."""
+    ran = {True: set(), False: set()}
+    with fake_task(folder, repo, lambda _: 1, workload="irv2", **options) as task:
+        plain = task.measurer.measure
+
+        def measure(source, candidate, variant):
+            at, is_small = repo.revs.index(candidate.rev), bool(variant.params)
+            ran[is_small].add(at)
+            run, step = plain(source, candidate, variant), small_step if is_small else CULPRIT
+            return replace(
+                run, value=run.value * (0.7 if at >= step else 1), seconds=12 - 9 * is_small
+            )
+
+        task.measurer.measure = measure
+        ends = [repo.revs[0], repo.revs[-1]]
+        *_, account = narrow(task, Variant(), task.project.commits(ends), *ends)
+        notes = " ".join(note.text for note in task.journal.of(Noted))
+    return [repo.revs.index(step.commit) for step in account.culprits()], ran, notes
+
+
+def test_only_the_ends_and_the_two_sides_run_at_the_real_size(tmp_path, repo):
+    blamed, ran, notes = search(tmp_path, repo, CULPRIT)
+    assert (blamed, ran[False]) == ([CULPRIT], {0, CULPRIT - 1, CULPRIT, 64})
+    assert "at side=139" in notes
+
+
+def test_a_step_that_only_the_smaller_size_has_is_not_blamed(tmp_path, repo):
+    assert search(tmp_path, repo, 9)[0] == [CULPRIT]
+
+
+def test_a_size_at_which_the_ends_are_level_is_not_searched(tmp_path, repo):
+    blamed, ran, _ = search(tmp_path, repo, 99)
+    assert (blamed, ran[True]) == ([CULPRIT], {0, 64})
+
+
+def test_a_size_that_the_user_chose_is_left_alone(tmp_path, repo):
+    blamed, ran, _ = search(tmp_path, repo, CULPRIT, param={"side": "200"})
+    assert (blamed, ran[True]) == ([CULPRIT], set())
