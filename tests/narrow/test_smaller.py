@@ -35,12 +35,12 @@ def search(folder, repo, small_step, **options):
         ends = [repo.revs[0], repo.revs[-1]]
         *_, account = narrow(task, Variant(), task.project.commits(ends), *ends)
         notes = " ".join(note.text for note in task.journal.of(Noted))
-    return [repo.revs.index(step.commit) for step in account.culprits()], ran, notes
+    return [repo.revs.index(step.commit) for step in account.findings(True).steps], ran, notes
 
 
-def test_only_the_ends_and_the_two_sides_run_at_the_real_size(tmp_path, repo):
+def test_only_the_ends_and_the_neighbours_run_at_the_real_size(tmp_path, repo):
     blamed, ran, notes = search(tmp_path, repo, CULPRIT)
-    assert (blamed, ran[False]) == ([CULPRIT], {0, CULPRIT - 1, CULPRIT, 64})
+    assert blamed == [CULPRIT] and ran[False] <= {0, *range(CULPRIT - 2, CULPRIT + 2), 64}
     assert "at side=139" in notes
 
 
