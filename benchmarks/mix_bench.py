@@ -51,7 +51,7 @@ def history(folder):
         files = {
             "python/mxnet/__init__.py": start + ASKS_THE_VERSION * (number in ONLY_OLDER),
             "python/mxnet/_ctypes/ndarray.py": calls.replace(
-                "MXCreateCachedOp", "MXCreateCachedOp" + "Between" * (number in CANNOT_CALL)
+                "MXInvokeCachedOp", "MXInvokeCachedOp" + "Between" * (number in CANNOT_CALL)
             ),
             "python/mxnet/other.py": f"NUMBER = {number}",
         }
