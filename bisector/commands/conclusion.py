@@ -55,7 +55,7 @@ def record(plan: Plan, task: Task, known: Accounts, finished: bool) -> None:
     for step in (*(part.step for part in parts), *found.mended):
         back = step.cancelled_by.blamed if step.cancelled_by else []
         task.about(step.project).introduce([*step.blamed[:1], *step.blamed[-1:], *back[-1:]])
-    task.introduce(found.suspects)
+    task.about(found.project).introduce(found.suspects)
     earlier = _last_said(task)
     if not earlier or replace(said, at=earlier.at) != earlier:
         task.journal.add(said)

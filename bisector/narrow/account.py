@@ -147,15 +147,17 @@ class Account:
         for gap in gaps:
             if isinstance(gap.ruling, Doubted):
                 ends = [gap.step.before.rev, gap.step.after.rev] if gap.step else whole.suspects
-                return replace(unsure, suspects=ends, doubt=gap.ruling.why)
+                return replace(unsure, suspects=ends, doubt=gap.ruling.why, project=gap.on.project)
         for gap in gaps:
             if gap.found and gap.found.slides and whole.finished:
-                return replace(whole, verdict="gradual", suspects=gap.found.suspects, reason="")
+                gradual = replace(whole, verdict="gradual", reason="", project=gap.on.project)
+                return replace(gradual, suspects=gap.found.suspects)
         for gap in gaps:
             if gap.step and not gap.inner and not isinstance(gap.ruling, Reversed):
                 last = gap.found or Findings("inconclusive", reason="no_commit")
                 suspects, more = last.suspects or list(gap.step.span), last.runs_to_settle
-                return replace(unsure, suspects=suspects, reason=last.reason, runs_to_settle=more)
+                unsure = replace(unsure, suspects=suspects, project=gap.on.project)
+                return replace(unsure, reason=last.reason, runs_to_settle=more)
         return replace(unsure, doubt=_ALL_MENDED * whole.finished) if mended else whole
 
 

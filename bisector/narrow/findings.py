@@ -81,6 +81,7 @@ class Findings:
     stage: str = ""
     ends: Change | None = None
     suspects: list[str] = field(default_factory=list)
+    project: Project | None = field(default=None, kw_only=True)  # theirs, if it isn't the task's
     reason: str = ""
     runs_to_settle: int | None = None
     mended: list[Step] = field(default_factory=list)  # steps that another cancels

@@ -94,7 +94,8 @@ def test_a_release_keeps_its_own_dependencies_after_it_has_been_tried_with_other
 
 
 @pytest.mark.full
-def test_a_blamed_dependencys_commits_are_installed_beside_its_host(mx, index, tmp_path, runner):
+@pytest.mark.parametrize("ends", ["releases", "lists"])
+def test_a_blamed_dependencys_commits_are_put_beside_its_host(mx, index, tmp_path, runner, ends):
     repo = Repo(tmp_path / "source")
     repo.commit(project(B, "1.0"), tag="v1.0")
     repo.commit(project(B, "1.1.dev0", code="# tidied"))
@@ -104,8 +105,12 @@ def test_a_blamed_dependencys_commits_are_installed_beside_its_host(mx, index, t
     index.add(C, "1.0")
     for version in ("1.0", "1.1"):  # neither of which accepts the commits' own version
         index.add(A, version, needs=[f"{B}=={version}", C], code=f"import {C}\n")
-    result = mx("--package", A, "--good", "1.0", "--bad", "1.1", *index.bench(A, B), *runner)
+    flags = ["--package", A, "--good", "1.0", "--bad", "1.1", *index.bench(A, B)]
+    if ends == "lists":
+        flags = lists(mx, index, {A: "1.0", B: "1.0"}, {A: "1.1", B: "1.1"})
+    result = mx(*flags, *runner, "--evidence", "profile,lines,revert")
     assert (result.blamed, found(result)[0][0]) == ([[culprit]], plain(B))
+    assert "failed" not in [item["status"] for item in result.report["evidence"]], result.text
 
 
 @pytest.mark.full

@@ -166,7 +166,10 @@ class PackageCommits(InstalledCommits):
     def _recipe(self, toolchain: Toolchain) -> Recipe:
         setting, installer = self._setting, self._setting.installer(self._day)
         script = installer.script(
-            setting.others(self._day), self._held, setting.forced, setting.limits
+            setting.others(self._day),
+            self._held,
+            setting.forced(f"{self.package} @ ./"),
+            setting.limits,
         )
         source = f"# from {setting.workshop.index.identity} as of {installer.day}"  # for the key
         options = self.context.request.build_option

@@ -94,9 +94,9 @@ class Setting:
     def limits(self) -> list[str]:
         return [one.line for one in self.needs.constraints if one.name != self.package]
 
-    @property
-    def forced(self) -> list[str]:
-        return [one.line for one in self.needs.items if self.is_fixed]
+    def forced(self, own: str) -> list[str]:
+        """With the package's `own` line, since the others may ask for one release of it."""
+        return [own, *(one.line for one in self.needs.items)] if self.is_fixed else []
 
     def day_of(self, version: Version) -> Day | None:
         return days_of(self.workshop.index.files(self.package, version)).get(version)
@@ -112,10 +112,8 @@ class Setting:
     def _resolve(self, version: Version, preferred: Pins) -> dict[str, str]:
         # What is there from the older end on stays, so that it makes no step of its own.
         others = self.others(self.day_of(min([version, *self.ends])))
-        installer = self.installer(self.day_of(version))
-        return installer.resolve(
-            [f"{self.package}=={version}", *others], preferred, self.forced, self.limits
-        )
+        installer, own = self.installer(self.day_of(version)), f"{self.package}=={version}"
+        return installer.resolve([own, *others], preferred, self.forced(own), self.limits)
 
     @cached_property
     def _held(self) -> Pins:
