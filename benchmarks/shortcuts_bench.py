@@ -11,45 +11,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import builds_bench
+import against_git
 import histories
-from support import operators
 from support.repos import Repo
 from support.wheels import SHARED_CACHE, wheel_folder
 
-# Instantiating templates is most of what MXNet's operator files cost.
-HEAVY = """\
-namespace {
-template <int N> __attribute__((noinline)) float kernel(float *x, int n) {
-  for (int i = 0; i < n; i++) x[i] = x[i] * N + x[(i * N) % n];
-  return x[0] + kernel<N - 1>(x, n);
-}
-template <> float kernel<0>(float *, int) { return 0; }
-__attribute__((used)) float entry(float *x, int n) { return kernel<30>(x, n); }
-}"""
-PROFILER = """
-class nd:
-    waitall = sign = ones = staticmethod(lambda *_: None)
-class profiler:
-    seen = {}
-    set_config = set_state = staticmethod(lambda *_, **__: None)
-    dumps = staticmethod(lambda: "operator\\n=\\n" + "".join(
-        "%s 1 %.4f \\n" % row for row in profiler.seen.items()))
-def invoke(name, invoke=invoke):
-    began = time.time()
-    invoke(name)
-    profiler.seen[name] = profiler.seen.get(name, 0) + 1000 * (time.time() - began)"""
 LIBRARY = """\
 def parse():
     return sum(range({size})) + {parse}
 def render():
     return {render}"""
-BASE = "include/mxnet/base.h"
 TIMED = "import time, lib\nt = time.time(); lib.parse(); print('%.6f s' % (time.time() - t))"
 
 
@@ -132,51 +106,6 @@ def suspects(folder: Path) -> None:
         print(f"suspects, {name}: builds {builds}", flush=True)
 
 
-def operator_history(place: Path, seed: int) -> tuple[operators.WithOperators, list[str], str]:
-    """The mix of commits of v0.8.0..v0.9.5, with 100 operator files of which 15 are needed."""
-    place.mkdir()
-    repo, chance = operators.WithOperators(place, 100, 11, HEAVY), random.Random(seed)
-    package = operators.PACKAGE.format(pause=0) + PROFILER
-    # Its own header keeps each history from finding the other's objects in ccache.
-    first = {"python/mxnet/__init__.py": package, BASE: f'const char kBase[] = "{place}";'}
-    revs = [repo.commit(first, pins={"cub": None})]
-    kinds = [kind for kind, count in builds_bench.MIX.items() for _ in range(count)]
-    chance.shuffle(kinds)
-    at = chance.choice([number for number, kind in enumerate(kinds) if kind == "src"])
-    for number, kind in enumerate(kinds):
-        name, cost = ("layer1", 40) if number == at else (chance.choice(repo.names), None)
-        files = {
-            "src": repo.operator(name, cost, number) if kind == "src" else {},
-            "python": {"python/mxnet/other.py": f"VERSION = {number}"},
-            "docs": {"docs/index.md": number},
-        }.get(kind, {BASE: f'const char kBase[] = "{place} {number}";'})
-        revs.append(repo.commit(files))
-    return repo, revs, revs[at + 1]
-
-
-def lean(folder: Path) -> None:
-    totals = Counter[str]()
-    for seed in range(3):
-        seconds = {}
-        for shortcuts in ("lean", "all"):
-            repo, revs, culprit = operator_history(place := folder / f"{shortcuts}{seed}", seed)
-            flags = ["--workload", repo.script, "--shortcuts", shortcuts, "--min-change", "25%"]
-            report, _ = search(folder, repo.path, revs[0], *flags)
-            assert blamed(report) == [culprit], report["notes"]
-            seconds[shortcuts] = report["seconds"]["building"]
-        (place / "workload.py").write_text(
-            "print(50 if '* 40;' in open('src/operator/nn/layer1.cc').read() else 100)"
-        )
-        seconds["git"] = sum(builds_bench.git_bisect(place, revs, culprit))
-        totals.update(seconds)
-        print(f"lean, history {seed}: {of_gits(seconds)}", flush=True)
-    print(f"lean, in all: {of_gits(totals)}")
-
-
-def of_gits(seconds: Mapping[str, float]) -> str:
-    return "; ".join(f"{way} {s:.0f} s, {s / seconds['git']:.3f}" for way, s in seconds.items())
-
-
 def cheap(folder: Path) -> None:
     """Nothing to build, and a fourfold drop."""
     revs, culprit = library_history(folder / "p", 0, 64, False, 2 * 10**7)
@@ -194,10 +123,11 @@ def cheap(folder: Path) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (mix, suspects, lean, cheap)}
+    cases = {case.__name__: case for case in (mix, suspects, cheap)}
+    cases |= {"lean": against_git.both, "lean-ours": against_git.ours, "lean-git": against_git.git}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="|".join(cases))
-    for name in parser.parse_args().cases or cases:
+    for name in parser.parse_args().cases or ("mix", "suspects", "lean", "cheap"):
         with tempfile.TemporaryDirectory(prefix="shortcuts-bench-") as folder:
             cases[name](Path(folder))
 

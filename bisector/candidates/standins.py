@@ -16,9 +16,41 @@ class StandIns(ABC):
         """Its candidates' Python, all on the compiled half of that one, or else of a spare."""
 
     @abstractmethod
-    def lean(self, operators: Collection[str]) -> Source | None:
-        """Its candidates with only what the workload needs, beginning with these operators."""
+    def lean(self, operators: Collection[str]) -> "Lean | None":
+        """Its candidates with only what the workload needs, beginning with these operators.
+
+        With none, it begins with those that the workload names.
+        """
 
     @abstractmethod
     def differ_in_python_alone(self, stand_in: Source, pair: Sequence[Candidate]) -> bool:
         """Whether these two share a library, and ran on one library in that stand-in too."""
+
+
+class Lean(Source):
+    """Builds of only what the workload needs, made in further quick ways that can be given up."""
+
+    @abstractmethod
+    def plainer(self) -> "Lean | None":
+        """With fewer guesses; None if it only leaves files out."""
+
+    @abstractmethod
+    def trimmed(self) -> "Lean | None":
+        """Real builds, less the operators that never run. None if its own are those already."""
+
+    @abstractmethod
+    def quicker(self) -> "Lean":
+        """The one that this is the trimmed kin of, or else itself."""
+
+    @property
+    @abstractmethod
+    def awaits_samples(self) -> bool:
+        """Whether it leaves code unoptimised that hasn't yet been seen to be idle."""
+
+    @abstractmethod
+    def cold_functions(self, candidate: Candidate) -> dict[str, str]:
+        """Of one that has been made ready: the part of each unoptimised one, by mangled name."""
+
+    @abstractmethod
+    def optimising(self, parts: Collection[str]) -> "Lean":
+        """As it is, but for these parts, which the samples have shown to be busy."""

@@ -147,6 +147,7 @@ def _culprit(task: Task, blamed: Blamed) -> Blame:
         won_back=round(won_back, 4) or None,
         package=step.package or step.source.package,
         benchmarks=blamed.benchmarks,
+        provisional=step.is_provisional,
     )
     if step.source.kind == "commit":
         _add_history(task, step, blame)

@@ -21,13 +21,14 @@ class Live:
         self, journal: Journal, progress: Progress, publish: Callable[[Journal, bool], Report]
     ) -> None:
         self._journal, self._progress, self._publish = journal, progress, publish
-        self._named: set[str] = set()
+        self._named: dict[str, bool] = {}  # with whether each was provisional
         self._shape: object = []
         self._due = -math.inf
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Concluded):
             shape = [(part["kind"], part["last"]) for part in event.account if part["last"]]
+            shape += [("culprit", one.first_bad) for one in event.culprits if one.provisional]
             is_news, self._shape = shape != self._shape, shape
             if is_news or time.monotonic() > self._due or (event.finished and event.culprits):
                 self._announce(self._rewrite())
@@ -43,11 +44,14 @@ class Live:
     def _announce(self, report: Report) -> None:
         report = units.readable(redact.for_terminal(report))
         blamed = {culprit["first_bad"]: culprit for culprit in report["culprits"]}
-        for rev in self._named - blamed.keys():
+        for rev in self._named.keys() - blamed.keys():
             self._progress.say(f"Taken back: later runs don't support blaming {rev[:10]}.")
         for rev in (rev for rev in blamed if rev not in self._named):
             self._progress.say(f"Found: {flat(wording.finding(report, blamed[rev]))}")
             self._progress.say(
                 f"  It is in {self._journal.out / 'report.md'}, as is all that follows."
             )
-        self._named = set(blamed)
+        named = {rev: bool(culprit.get("provisional")) for rev, culprit in blamed.items()}
+        for rev in (rev for rev in named if self._named.get(rev) and not named[rev]):
+            self._progress.say(f"Confirmed: {flat(wording.finding(report, blamed[rev]))}")
+        self._named = named

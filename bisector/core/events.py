@@ -246,6 +246,7 @@ class Blame(Struct):
     undone: Undone | None = None
     changes_benchmark: list[str] = []
     benchmarks: list[BenchmarkChange] = []  # `change` and `share` are of the first
+    provisional: bool = False
 
 
 class Concluded(Event, tag="verdict"):

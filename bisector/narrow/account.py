@@ -53,6 +53,12 @@ class Account:
             gap.inner.append(known.get(_identity(step)) or Gap(line, step.sides, parent=gap))
             gap.inner[-1].step = step
 
+    def audited(self, gap: Gap, found: Findings | None) -> None:
+        if found and gap.line:
+            gap.line, gap.found = replace(gap.line, audit=None), found
+        else:
+            self.open(gap, None)
+
     def rule(self, gap: Gap, ruling: Ruling) -> None:
         """A step of a guess that comes to nothing takes the whole guess with it."""
         gap.ruling, gap.inner = ruling, []
@@ -142,6 +148,8 @@ class Account:
         whole = replace(whole, steps=[], mended=mended, finished=not any(g.is_open for g in gaps))
         if steps := self.shares(higher_is_better)[0]:
             verdict: Verdict = "culprit" if all(step.commit for step in steps) else "range"
+            if all(step.is_provisional for step in steps):
+                verdict = "inconclusive"
             return replace(whole, verdict=verdict, steps=steps, suspects=[], reason="")
         unsure = replace(whole, verdict="inconclusive", reason="no_commit")
         for gap in gaps:
@@ -174,6 +182,10 @@ def _parts(gap: Gap) -> Iterator[Part]:
     if step and isinstance(ruling, Stands):
         blamed = replace(step, cause=ruling.cause or step.cause, among=ruling.among or step.among)
         yield _part("culprit", blamed, gap.outwards()[1:], gap.sides)
+    elif step and gap.is_provisional:
+        yield _part("culprit", replace(step, is_provisional=True), gap.outwards()[1:], gap.sides)
+    elif gap.parent and gap.parent.is_provisional:
+        return
     elif step and not gap.inner and gap.on.kind != "fork" and not (gap.found and gap.found.slides):
         yield _part("unexplained", step, gap.outwards()[1:], gap.sides)
     if back := _back(gap):

@@ -30,6 +30,7 @@ class Step:
     cancelled_by: "Step | None" = None  # a change of its own size the other way
     backwards: bool = False  # the way from the good end to the bad passes it from new to old
     share: float = 1.0  # of all that was lost, once the account has blamed it
+    is_provisional: bool = False  # it is shown, though only lean builds have confirmed it
     cause: Cause = "commit"
     package: str | None = None  # where it isn't the source's
     project: Project | None = None  # where it isn't the task's

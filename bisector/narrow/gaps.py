@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from bisector.candidates.source import Candidate, Source
+from bisector.candidates.standins import Lean
 from bisector.core.records import Cause
 from bisector.measure.measurer import Variant
 from bisector.narrow.findings import Findings, Step, size
@@ -21,7 +22,7 @@ LineKind = Literal["ends", "packages", "versions", "releases", "fork", "commits"
 
 @dataclass(frozen=True)
 class Line:
-    """Candidates to search, and how. A finer line inherits all but the first six fields."""
+    """Candidates to search, and how. A finer line inherits all but the first seven fields."""
 
     kind: LineKind
     title: str
@@ -29,6 +30,8 @@ class Line:
     candidates: Sequence[Candidate]  # the oldest first
     owns: Callable[[Step], bool] | None = field(default=None, kw_only=True)  # if not every step
     keeps: Callable[[Findings], Findings] | None = field(default=None, kw_only=True)
+    # Asked once all inside it is settled, for the findings that hold. None drops the line.
+    audit: "Callable[[Line, Findings], Findings | None] | None" = field(default=None, kw_only=True)
     source: Source
     variant: Variant
     backwards: bool = False  # the good end is on its new side
@@ -49,7 +52,7 @@ class Line:
         candidates: Sequence[Candidate],
         **others: Any,
     ) -> "Line":
-        fresh: dict[str, Any] = {"owns": None, "keeps": None, **others}
+        fresh: dict[str, Any] = {"owns": None, "keeps": None, "audit": None, **others}
         return replace(self, kind=kind, title=title, revs=revs, candidates=candidates, **fresh)
 
     def inside(self, step: Step) -> "Line":
@@ -119,7 +122,17 @@ class Gap:
         if self.step and self.step.cause == "wheel":  # the releases stand, unless a commit does
             *inside, _ = self.walk()
             return not (self.has_answer or any(gap.has_answer or gap.is_open for gap in inside))
-        return not (self.inner or self.found.slides)
+        return not (self.inner or self.found.slides) or bool(self.line and self.line.audit)
+
+    @property
+    def is_provisional(self) -> bool:
+        """Lean builds have pinned its step to one commit, and nothing has been ruled on it yet."""
+        step, on = self.step, self.on
+        if not (step and step.commit and on.real and on.kind == "commits"):
+            return False
+        if self.ruling or any(gap.ruling or gap.on.real or gap.inner for gap in self.inner):
+            return False
+        return isinstance(step.source, Lean) and bool(self.line or not step.cancelled_by)
 
     @property
     def has_answer(self) -> bool:

@@ -70,6 +70,9 @@ def _work_on(task: Task, account: Account, gap: Gap) -> Iterator[None]:
             account.open(gap, None)
             move = moves.throw(error)
         else:
+            if move.audit and gap.inner and gap.found:
+                account.audited(gap, move.audit(move, gap.found))
+                yield
             move = moves.send(found)
     if isinstance(move, Doubted):
         task.journal.note(move.why)

@@ -100,7 +100,7 @@ def _with_one_benchmark(task: Task, on: Line, good: str, bad: str) -> Moves:
 
 
 def _and_then(line: Line, on: Line, note: Callable[[], None] | None = None) -> Line:
-    """The line, with what `on` keeps applied to its findings too."""
+    """The line, with what `on` keeps applied to its findings too, and with its audit."""
 
     def keeps(found: Findings) -> Findings:
         if note:
@@ -109,7 +109,7 @@ def _and_then(line: Line, on: Line, note: Callable[[], None] | None = None) -> L
             found = keep(found)
         return found
 
-    return replace(line, keeps=keeps)
+    return replace(line, keeps=keeps, audit=on.audit)
 
 
 def _between(task: Task, on: Line, good: str, bad: str, title: str) -> Line:

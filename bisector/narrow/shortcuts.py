@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from bisector.candidates.source import Source
-from bisector.candidates.standins import StandIns
+from bisector.candidates.standins import Lean, StandIns
 from bisector.narrow.again import compare
 from bisector.narrow.findings import Findings, Step, agree, part_of
 from bisector.narrow.gaps import Gap, Line, Moves, Unsettled
-from bisector.narrow.stage import Stage
+from bisector.narrow.lean_first import against_whole_ends, fitted, real_ends
 from bisector.narrow.suspects import Suspects
 from bisector.narrow.task import EndFails, Task
 
 _ALIKE = 1 / 0.9  # the factor within which a stand-in must show the real change, noise aside
 _FEWEST_BUILDS = 8  # in a line: among fewer, confirming takes back what lean builds save
-_ENDS_RUNS = 60  # ends that are harder to tell apart are left to the plain search
+_LEAN_IS_USED = "Shortcut `lean`: the commits were built with only what the workload needs."
 
 
 def guesses(task: Task, on: Line, revs: tuple[str, str], known: Step | None) -> Iterator[Line]:
@@ -31,19 +32,27 @@ def guesses(task: Task, on: Line, revs: tuple[str, str], known: Step | None) -> 
     builds = len(set(map(source.group, source.line(task.project.repo.line(*revs)))))
     may_mix &= bool(known) or builds > 2
     may_lean &= builds >= _FEWEST_BUILDS
-    if (may_mix or may_lean) and not known:
-        # The real change, for which the plain search would have had to build these two anyway.
-        faster = task.request.find == "fix"
+    note, lean = task.journal.note, None
+    guess = replace(on, real=source, keeps=_with_a_step)
+    if may_lean and not known:  # nothing whole is built until there is an answer to show
+        if (view := source.lean(())) and (view := fitted(task, view, revs, on.variant)):
+            note(_LEAN_IS_USED)
+            yield replace(guess, source=view, audit=partial(against_whole_ends, task))
+            note("Shortcut `lean` led to no answer that holds, so the ends were built whole.")
+        lean = view and view.plainer()
+        may_lean = False
+    if (may_mix or lean) and not known:
         with suppress(EndFails):  # the plain search reports it
-            found = Stage(task, source, "The ends", ends, on.variant, faster, _ENDS_RUNS).run()
-            known = next(iter(found.steps), None)
+            known = next(iter(real_ends(task, source, ends, on.variant).steps), None)
     if not (known and on.suspects):
         return
     trial = _Audition(task, source, revs, known, on.suspects)
-    for name, may, make in (("mix", may_mix, trial.mixed), ("lean", may_lean, trial.lean)):
-        if may and (stand_in := make()):
-            yield replace(on, source=stand_in, real=source, keeps=_with_a_step)
-            task.journal.note(f"Shortcut `{name}` led to no answer that holds, so all was built.")
+    if may_mix and (stand_in := trial.mixed()):
+        yield replace(guess, source=stand_in)
+        note("Shortcut `mix` led to no answer that holds, so all was built.")
+    for view in trial.ever_plainer(trial.lean() if may_lean else lean):
+        yield replace(guess, source=view)
+        note("Shortcut `lean` led to no answer that holds, so more was built.")
 
 
 def _with_a_step(found: Findings) -> Findings:
@@ -83,16 +92,24 @@ class _Audition:
         )
         return view
 
-    def lean(self) -> Source | None:
-        whole, note = self.whole, self.task.journal.note
+    def lean(self) -> Lean | None:
+        whole = self.whole
         self.suspects.learn(whole.source, (whole.before, whole.after), whole.change.change)
-        if not (view := self.source.lean(self.suspects.operators)):
-            return None
-        if not self._shows(view, "The ends, built lean"):
-            note("Shortcut `lean` was not used: lean ends don't differ as full ones do.")
-            return None
-        note("Shortcut `lean`: the commits were built with only the operators that are needed.")
-        return view
+        view = self.source.lean(self.suspects.operators)
+        return view and fitted(self.task, view, self.revs, whole.variant)
+
+    def ever_plainer(self, view: Lean | None) -> Iterator[Lean]:
+        """Those that pass the test, of this one and those with fewer guesses."""
+        while view:
+            if (shows := self._shows(view, "The ends, built lean")) is None:
+                return self.task.journal.note("Shortcut `lean` was not used: an end didn't run.")
+            if shows:
+                self.task.journal.note(_LEAN_IS_USED)
+                yield view
+            if not (view := view.plainer()) and not shows:
+                self.task.journal.note(
+                    "Shortcut `lean` was not used: lean ends don't differ as full ones do."
+                )
 
     def _shows(self, view: Source, title: str) -> bool | None:
         """Whether the ends differ under this stand-in as they really do; None if they don't run."""
@@ -113,7 +130,7 @@ class _Audition:
 def guess_into_real_builds(task: Task, gap: Gap, step: Step) -> Moves:
     if not isinstance(real := gap.on.real, StandIns) or gap.on.kind != "commits":
         return
-    note, new, is_lean = task.journal.note, step.span[1], "lean" in step.source.edition
+    note, new, is_lean = task.journal.note, step.span[1], isinstance(step.source, Lean)
     if step.commit and real.differ_in_python_alone(step.source, (step.before, step.after)):
         note(f"{new[:10]} changes only Python, and both of its sides ran on one library.")
         return
@@ -127,13 +144,16 @@ def guess_into_real_builds(task: Task, gap: Gap, step: Step) -> Moves:
 
     start, stop = map(gap.on.revs.index, step.sides)
     revs = gap.on.revs[start : stop + 1]
-    line = real.line(revs[:: -1 if step.backwards else 1])
-    outer = replace(step, tip=replace(real.candidate(step.tip.rev), pinned=step.tip.pinned))
-    on = replace(gap.on, source=real, real=None, outer=outer)
-    try:
-        yield on.finer("commits", "Commits", revs, line, keeps=keeps)
-    except EndFails as error:
-        made = "lean builds" if is_lean else "its Python on another version's library"
-        note(f"The verdict on {new[:10]} rests on {made}, since {error.cause}")
-        return
-    yield Unsettled()
+    trimmed = step.source.trimmed() if isinstance(step.source, Lean) else None
+    for source in filter(None, (trimmed, real)):
+        line = source.line(revs[:: -1 if step.backwards else 1])
+        outer = replace(step, tip=replace(source.candidate(step.tip.rev), pinned=step.tip.pinned))
+        on = replace(gap.on, source=source, real=None, outer=outer)
+        try:
+            yield on.finer("commits", "Commits", revs, line, keeps=keeps)
+        except EndFails as error:
+            cause = error.cause
+        else:
+            yield Unsettled()
+    made = "lean builds" if is_lean else "its Python on another version's library"
+    note(f"The verdict on {new[:10]} rests on {made}, since {cause}")

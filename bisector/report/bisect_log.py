@@ -8,7 +8,7 @@ def render(events: Outline) -> str | None:
     stages = [name for name, stage in events.stages.items() if stage.kind == "commit"]
     if not stages or events.request.command != "run":
         return None
-    culprits = [culprit for culprit in events.culprits if culprit.stage in stages]
+    culprits = [one for one in events.culprits if one.stage in stages and not one.provisional]
     lines = ["git bisect start"]
     if not culprits:
         return "# No commit was blamed.\n" + lines[0] + "\n"

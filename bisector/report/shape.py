@@ -69,6 +69,7 @@ class _LaterInCulprit(TypedDict, total=False):
     undone: Undone | None
     changes_benchmark: list[str]  # the benchmark's own files, which its two sides ran differently
     benchmarks: list[BenchmarkChange]  # that it changed; `change` and `share` are of the first
+    provisional: bool  # only lean builds have confirmed it so far
     scaling: Powers | None
     reproducer: str | None  # a script in the output folder that shows the change
 

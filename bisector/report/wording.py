@@ -60,6 +60,8 @@ def _title(report: Report) -> str:
     fix, many = report["find"] == "fix", len(report["culprits"]) > 1
     if not (report["finished"] or report["culprits"]):
         return "No answer yet"
+    if report["culprits"] and all(culprit.get("provisional") for culprit in report["culprits"]):
+        return "Found on lean builds, and not yet confirmed"
     causes = {culprit["cause"] for culprit in report["culprits"]}
     if any(culprit["revert"] == "refuted" for culprit in report["culprits"]):
         return "A step was found, but its cause is in doubt"
@@ -143,6 +145,8 @@ def finding(report: Report, culprit: ReportedCulprit) -> Phrase:
     span = between(report, culprit["last_good"], first_bad)
     sure = f", with {certainty(culprit['confidence'])} confidence"
     commit = _one_of(report, culprit["candidates"], first_bad)
+    if culprit.get("provisional"):
+        sure += " on lean builds. Real builds have yet to confirm it"
     if cause == "wheel":
         releases = say(name(report, culprit["last_good"]), " and ", name(report, first_bad))
         package = culprit.get("package")

@@ -59,7 +59,13 @@ def find_perf(context: Context, scratch: Path) -> str:
 
 
 def samples_of(
-    perf: str, job: Job, execute: Execute, folder: Path, in_container: bool, steps_only: bool
+    perf: str,
+    job: Job,
+    execute: Execute,
+    folder: Path,
+    in_container: bool,
+    steps_only: bool,
+    mangled: bool = False,
 ) -> Samples:
     """With `steps_only`, of the steady state if the run has one. `folder` is empty at first."""
     data, root = folder / "perf.data", Path("/")
@@ -67,8 +73,8 @@ def samples_of(
     if in_container:
         _copy_mapped(perf, job, execute, data, root := folder / "root")
     if (steady := steady_state(done.output)) and steps_only:
-        return Samples(_read(perf, data, root, *steady[:2]), steady[2])
-    return Samples(_read(perf, data, root, 0, math.inf))
+        return Samples(_read(perf, data, root, *steady[:2], mangled), steady[2])
+    return Samples(_read(perf, data, root, 0, math.inf, mangled))
 
 
 def _record(perf: str, job: Job, execute: Execute, data: Path) -> Finished:
@@ -135,9 +141,12 @@ def _script(perf: str, data: Path, *options: str) -> Iterator[str]:
         yield from script.stdout or ()
 
 
-def _read(perf: str, data: Path, root: Path, start: float, stop: float) -> dict[str, float]:
+def _read(
+    perf: str, data: Path, root: Path, start: float, stop: float, mangled: bool
+) -> dict[str, float]:
     counts, symbols = Counter[str](), Symbols(root)
-    for line in _script(perf, data, "--fields=time,ip,sym,dso", f"--symfs={root}"):
+    names = "--no-demangle" if mangled else "--demangle"
+    for line in _script(perf, data, "--fields=time,ip,sym,dso", f"--symfs={root}", names):
         if mapped := _MAPPING.search(line):
             symbols.map(mapped[4], *(int(number, 16) for number in mapped.groups()[:3]))
         elif (hit := _SAMPLE.match(line)) and start <= float(hit[1]) <= stop:

@@ -9,6 +9,7 @@ from support.repos import BENCH, project, searching
 from support.shaped import Shaped, engine, package
 
 QUIET = ["--evidence", "none"]
+STAGES = ["Commits, lean", "Commits, trimmed"]
 
 
 def compiled(mx):
@@ -83,7 +84,7 @@ def test_lean_learns_its_set_from_errors_and_is_confirmed_in_full(mx, tmp_path):
     flags = repo.searching("--shortcuts", "lean", *QUIET, good="start")
     result = mx(*flags)
     assert (result.blamed, result.report["skips"]) == ([[repo.culprit]], [])
-    assert [stage["title"] for stage in result.report["stages"]] == ["Commits, lean", "Commits"]
+    assert [stage["title"] for stage in result.report["stages"]] == STAGES
     newest = max(mx.cache.glob("builds/*/build.log"), key=lambda log: log.stat().st_mtime)
     assert "layer5.cc" in newest.read_text()
     mx.out = tmp_path / "again"
@@ -117,7 +118,7 @@ def test_lean_is_kept_though_the_machine_changed_between_the_two_tests_of_the_en
     repo.churn(3)
     result = mx(*repo.searching(*QUIET, good="start"))
     assert result.blamed == [[culprit]]
-    assert [stage["title"] for stage in result.report["stages"]] == ["Commits, lean", "Commits"]
+    assert [stage["title"] for stage in result.report["stages"]] == STAGES
 
 
 @pytest.mark.full

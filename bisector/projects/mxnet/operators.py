@@ -18,6 +18,12 @@ _MISSING = re.compile(
     r"|KeyError: '(\w+)"
 )
 _UNDEFINED = re.compile(r"undefined (?:symbol: |reference to .)([\w:~]+)")
+_CALLED = re.compile(r"\b(?:sym|symbol|nd|ndarray|F|npx|mx\.np)(?:\.\w+)*\.(\w+)")
+
+
+def called_in(script: str) -> set[str]:
+    """What it seems to ask of MXNet's operators."""
+    return set(_CALLED.findall(script))
 
 
 def _plain(name: str) -> str:
@@ -58,10 +64,14 @@ class Operators:
     def _text(self, path: str) -> str:
         return (self._tree / path).read_text("latin-1")
 
-    def built_in(self) -> set[str]:
-        """The operators that the executor looks up by name, and that `import mxnet` imports."""
+    def looked_up(self) -> set[str]:
+        """The operators that the executor asks for by name."""
         core = (path for folder in _LEAN["core"] for path in self._sources(f"{folder}/*.cc"))
-        names = {name for path in core for name in _LOOKED_UP.findall(self._text(path))}
+        return {name for path in core for name in _LOOKED_UP.findall(self._text(path))}
+
+    def imported(self) -> set[str]:
+        """Those that `import mxnet` names."""
+        names = set[str]()
         for path in self._sources("python/mxnet/**/*.py"):
             names.update(re.findall(r"\w+", " ".join(_IMPORTED.findall(self._text(path)))))
         return names

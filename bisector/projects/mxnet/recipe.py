@@ -18,7 +18,7 @@ from bisector.runners.base import PROXIES
 LIBRARY = "libmxnet.so"
 # These places are known only where the build runs, so the shell fills them in.
 _TOP, _CUDA, _OURS = "<top>", "<cuda>", "<ours>"
-_FOLDER = ".mxbisect"
+FOLDER = ".mxbisect"
 # That folder of the tree gets nvcc behind ccache, and links to cuDNN: images keep that in
 # /usr/include, where conda's compiler doesn't look. conda-forge keeps all else under targets/.
 _FIND_CUDA = r"""nvcc --version &&
@@ -57,7 +57,6 @@ class LibraryRecipe(Recipe):
     cuda: Cuda | None = None
     bridge: Mapping[str, str] = field(default_factory=dict)  # its files, by name
     downloads: bool = False
-    dropped: tuple[str, ...] = ()  # by a lean build; every era finds its sources by wildcard
 
     @property
     def online(self) -> bool:
@@ -75,12 +74,7 @@ class LibraryRecipe(Recipe):
                 "Choose another --cache-dir."
             )
         (tree / "lib" / LIBRARY).unlink(missing_ok=True)  # make would take our link for a build
-        for path in self.dropped:
-            (tree / path).unlink(missing_ok=True)
-        for name, text in self.bridge.items():
-            (tree / _FOLDER / "bridge").mkdir(parents=True, exist_ok=True)
-            (tree / _FOLDER / "bridge" / name).write_text(text, "utf-8")
-            (tree / _FOLDER / "bridge" / name).chmod(0o755)
+        write_programs(tree / FOLDER / "bridge", self.bridge)
         system = self._system(tree)
         options = switches(system, self.cuda, bool(self.toolchain.opencv))
         options |= _cmake(self.cuda, tools) if system == "cmake" else _make(self.cuda, tools)
@@ -104,10 +98,7 @@ class LibraryRecipe(Recipe):
             steps.append(_FIND_CUDA)
         if self.cuda and self.toolchain.opencv:
             steps.append(_PLAIN_OPENCV.format(shlex.quote(str(tools))))
-        steps += commands
-        if self.dropped:  # the link accepts undefined symbols, and an import would name only one
-            steps.append(f"{{ ldd -r */{LIBRARY} | grep 'undefined symbol'; true; }}")
-        return " && ".join(steps)
+        return " && ".join([*steps, *commands])
 
     def sources(self, tree: Path) -> list[Path]:
         patterns = [
@@ -150,6 +141,13 @@ class TrialRecipe(LibraryRecipe):
 
     def collect(self, tree: Path, folder: Path) -> str | None:
         return None
+
+
+def write_programs(folder: Path, files: Mapping[str, str]) -> None:
+    for name, text in files.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8")
+        (folder / name).chmod(0o755)
 
 
 def _line(argv: list[str]) -> str:

@@ -1,0 +1,144 @@
+"""The whole wait beside `git bisect run`'s, on v0.8.0..v0.9.5's costs at about a ninth of the time.
+
+Of its 687 commits, the 4th to the 66th can't be measured, the profiler comes with the 109th, and
+the C API changes twice. The 276th moves two pins and costs 37%; the 437th wins back all but 8%.
+git is told each commit's true side, and pays for one run of it: noise never misleads it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import builds_bench
+import histories
+import psutil
+from support.costly import Costly
+from support.repos import gitmodules
+from support.wheels import SHARED_CACHE
+
+from bisector.builds import conda, pythons, toolchain
+from bisector.builds.builder import Builder
+from bisector.builds.recipe import Recipe
+from bisector.core import machine
+from bisector.core.cache import Cache
+from bisector.core.progress import Progress
+from bisector.projects.mxnet.facts import FACTS
+from bisector.runners.local import LocalRunner
+
+CULPRIT, WON_BACK, PROFILER, NEW_API = 276, 437, 109, (4, 350)
+WONT_COMPILE, WONT_IMPORT = (4, 5, 6, 11), range(7, 67)
+# Of 112 files a lean build keeps 51, and the script spends its time in 13.
+PROJECT = Costly(weight=12, operators=80, named=10, unnamed=3, others=29, in_submodules=10)
+SIZE, NOISE = 250_000, 3  # a run of about a second, and the percent by which its figure scatters
+STEP = """\
+git -c protocol.file.allow=always submodule -q update --init
+git clean -qfdx && git submodule -q foreach git clean -qfdx
+make -s -j{jobs} lib/libmxnet.so 2> /dev/null || exit 125
+PYTHONPATH=python {python} -B {script} > /dev/null 2>&1 || exit 125
+! git merge-base --is-ancestor {culprit} HEAD
+"""
+
+
+def generate(folder: Path) -> list[str]:
+    chance, project = random.Random(0), PROJECT
+    kinds = [kind for kind, count in builds_bench.MIX.items() for _ in range(count)]
+    chance.shuffle(kinds)
+    # Twelve commits of mshadow lie behind each of the two moves that matter.
+    moves = {at: 1 for at, kind in enumerate(kinds, 1) if kind == "submodule"}
+    moves |= {0: 1, CULPRIT: 12, WON_BACK: 12}
+    costs, last = [], {}
+    for at, count in sorted(moves.items()):
+        before = costs[-1] if costs else 100
+        after = {CULPRIT: 159, WON_BACK: 109}.get(at, before)
+        costs += [before] * (count // 3) + [after] * (count - count // 3)
+        last[at] = len(costs) - 1
+    pins = histories.write(folder / "mshadow", map(project.mshadow, costs, range(len(costs))))
+    # The salt keeps this history from finding an earlier one's objects in ccache.
+    dmlc = histories.write(folder / "dmlc-core", [project.dmlc(folder), {"README": "Moved"}])
+    (nnvm,) = histories.write(folder / "nnvm", [project.nnvm()])
+    homes = {name: folder / name for name in ("mshadow", "dmlc-core", "nnvm")}
+    first = {".gitmodules": gitmodules(**homes), "@dmlc-core": dmlc[0], "@nnvm": nnvm}
+    commits = [project.first() | first | {"@mshadow": pins[0]}]
+    for at, kind in enumerate(kinds, 1):
+        is_operator = chance.random() < 0.7
+        files = {
+            "include": project.base(at),
+            "src": project.operator(chance.choice(project.operators), at)
+            if is_operator
+            else project.other(chance.choice(project.others), at),
+            "python": {"python/mxnet/other.py": f"VERSION = {at}"},
+        }.get(kind, {"docs/index.md": str(at)})
+        files |= {"@mshadow": pins[last[at]]} if at in moves else {}
+        files |= {"@dmlc-core": dmlc[1]} if at == CULPRIT else {}
+        files |= project.package(sum(at >= since for since in NEW_API), at >= PROFILER)
+        files["src/executor/rewrite.cc"] = "int half = done;" * (at in WONT_COMPILE)
+        fault = "\nraise ImportError('the rewrite is half done')" * (at in WONT_IMPORT)
+        files["python/mxnet/libinfo.py"] = f'__version__ = "0.8.0"{fault}'
+        commits.append(files)
+    (folder / "train.py").write_text(project.script(SIZE, NOISE))
+    return histories.write(folder / "mxnet", commits)
+
+
+def installed() -> tuple[Path, Path]:
+    """The compiler's folder and the Python, so that neither side waits for a download."""
+    cache = Cache(SHARED_CACHE)
+    chosen = toolchain.customise(FACTS["toolchains"][0], {"opencv": "none"})
+    recipe = Recipe(tools=tuple(conda.resolve(cache, chosen.build_specs())))
+    tools = Builder(cache, LocalRunner(), Progress()).tools(recipe)
+    return tools.path[-1], pythons.provide(cache, chosen, None, Progress()).executable
+
+
+def cpu_seconds() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
+def git(folder: Path) -> float:
+    revs, (compilers, python) = generate(folder), installed()
+    about = {"python": python, "script": folder / "train.py", "culprit": revs[CULPRIT]}
+    (step := folder / "step.sh").write_text(STEP.format(jobs=machine.build_jobs(), **about))
+    script = f"for end in {revs[0]} {revs[-1]}; do git checkout -qf $end; sh {step}; done\n"
+    script += f"git bisect start {revs[-1]} {revs[0]} && git bisect run sh {step}"
+    env = {**os.environ, "PATH": f"{compilers}:{os.environ['PATH']}"}
+    began, used = time.monotonic(), cpu_seconds()
+    said = subprocess.check_output(script, shell=True, cwd=folder / "mxnet", env=env, text=True)
+    seconds, used = time.monotonic() - began, cpu_seconds() - used
+    assert f"{revs[CULPRIT]} is the first bad commit" in said
+    print(f"git: {2 + said.count('running')} builds, {seconds:.0f} s ({used:.0f} s of CPU)")
+    return seconds
+
+
+def ours(folder: Path) -> tuple[float, float]:
+    """The seconds until the terminal names the culprit, and until the command has ended."""
+    revs, out, shown = generate(folder), folder / "out", None
+    installed()
+    flags = ["--repo", folder / "mxnet", "--good", revs[0], "--bad", "main", "--runner", "local"]
+    flags += ["--workload", folder / "train.py", "--cache-dir", SHARED_CACHE, "--out", out]
+    began, used = time.monotonic(), cpu_seconds()
+    argv, pipe = histories.command(*flags), subprocess.PIPE
+    with subprocess.Popen(argv, stdout=pipe, stderr=subprocess.STDOUT, text=True) as search:
+        for line in search.stdout or ():
+            seconds = time.monotonic() - began
+            if not line.startswith(" "):
+                print(f"{seconds:5.0f} s  {line}", end="", file=sys.stderr, flush=True)
+            if not shown and "Found:" in line and revs[CULPRIT][:7] in line:
+                shown, cpu = seconds, sum(psutil.Process(search.pid).cpu_times()[:4])
+    ended, used = time.monotonic() - began, cpu_seconds() - used
+    report = json.loads((out / "report.json").read_text())
+    assert shown and [one["first_bad"] for one in report["culprits"]] == [revs[CULPRIT]]
+    spent = {kind: round(seconds or 0) for kind, seconds in report["seconds"].items()}
+    print(f"mxbisect: on the screen after {shown:.0f} s ({cpu:.0f} s of CPU)")
+    print(f"mxbisect: ended after {ended:.0f} s ({used:.0f} s of CPU); {report['counts']}, {spent}")
+    return shown, ended
+
+
+def both(folder: Path) -> None:
+    (shown, ended), theirs = ours(folder / "ours"), git(folder / "git")
+    print(f"of git's time: on the screen {shown / theirs:.2f}, ended {ended / theirs:.2f}")

@@ -1,0 +1,225 @@
+"""The shortcut `lean`: which guesses each commit is built with, and how its failures widen them."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from bisector.candidates.compiled import BuildOrder, BuildRecord
+from bisector.candidates.source import Candidate
+from bisector.candidates.standins import Lean
+from bisector.core.cache import digest
+from bisector.projects.mxnet import lean_recipe
+from bisector.projects.mxnet.commits import Guess, MxnetCommits
+from bisector.projects.mxnet.lean_recipe import CLASHED, IS_BROKEN, LACKED_TYPE, LeanRecipe
+from bisector.projects.mxnet.operators import Operators
+from bisector.projects.mxnet.recipe import LibraryRecipe
+
+# Beyond leaving files out. The first is the first to be given up.
+WAYS = ("unoptimised", "joined", "fewer types")
+_AT_IMPORT = re.compile(r'mxnet/__init__\.py", line \d+, in <module>')
+_PYTHONS_OWN = re.compile(r"^(?!OSError|\S*MXNetError)[\w.]+(Error|Exception): ", re.M)
+
+
+class Needs(Struct):
+    """What the workload is known to ask of a build."""
+
+    run: set[str] = set()  # operators
+    linked: set[str] = set()  # operators and symbols that need only be there
+    types: set[str] = set()
+    clashing: set[str] = set()  # files that wouldn't be joined
+
+
+class Plan(Struct):
+    """How one commit is built. It keeps the plan that first worked, and so stays in the cache."""
+
+    ways: list[str]
+    kept: set[str] = set()
+    dropped: tuple[str, ...] = ()
+    idle: set[str] = set()
+    apart: set[str] = set()
+    types: set[str] = set()
+    seconds: float = 0.0  # of its longest build, since ccache makes the later ones short
+
+
+Kept = TypeVar("Kept", Needs, Plan)
+
+
+class LeanCommits(Guess, Lean):
+    """Builds without the operator files that the workload hasn't been seen to need."""
+
+    def __init__(
+        self,
+        full: MxnetCommits,
+        first: Needs,
+        ways: Collection[str] = WAYS,
+        quicker: "LeanCommits | None" = None,
+    ) -> None:
+        super().__init__(full)
+        request = self.context.request
+        self._first, self._quicker = first, quicker
+        self._ways = [way for way in WAYS if way in ways]
+        self._workload = digest(request.workload, request.run, request.param, request.args)
+        self._search = digest(self._workload, self._tips)
+        self._busy = self.context.cache.remembered(f"busy-{self._search}")
+        self._built: dict[Candidate, tuple[Operators, str, Path]] = {}  # with its plan's name
+
+    @property
+    def _cold(self) -> list[str]:
+        parts = lean_recipe.PARTS if "unoptimised" in self._ways else ()
+        return [part for part in parts if part not in (self._busy or ())]
+
+    @property
+    def edition(self) -> tuple[str, ...]:
+        ways = [*self._ways, *self._cold]
+        return (*super().edition, *ways, "trimmed" if self._quicker else "lean")
+
+    # Its kin.
+
+    def plainer(self) -> "LeanCommits | None":
+        if not self._ways:
+            return None
+        return LeanCommits(self._full, self._first, WAYS[1:] if self._cold else ())
+
+    def trimmed(self) -> "LeanCommits | None":
+        return LeanCommits(self._full, self._first, (), self) if self._ways else None
+
+    def quicker(self) -> "LeanCommits":
+        return self._quicker or self
+
+    @property
+    def awaits_samples(self) -> bool:
+        return self._busy is None and bool(self._cold)
+
+    def cold_functions(self, candidate: Candidate) -> dict[str, str]:
+        listed = self._built[replace(candidate, content=None)][2] / lean_recipe.COLD_FUNCTIONS
+        return json.loads(listed.read_bytes()) if listed.exists() else {}
+
+    def optimising(self, parts: Collection[str]) -> "LeanCommits":
+        self.context.cache.remember(f"busy-{self._search}", sorted(parts))
+        return LeanCommits(self._full, self._first, self._ways)
+
+    # Building.
+
+    def _recalled(self, name: str, kind: type[Kept]) -> Kept | None:
+        kept = self.context.cache.remembered(name)
+        return msgspec.json.decode(kept[0], type=kind) if kept else None
+
+    def _remember(self, name: str, what: Needs | Plan) -> None:
+        self.context.cache.remember(name, [msgspec.json.encode(what).decode()])
+
+    def _needs(self) -> Needs:
+        needs = self._recalled(f"needs-{self._search}", Needs) or Needs()
+        needs.run |= self._first.run
+        needs.types |= self._first.types
+        return needs
+
+    def _plan_name(self, key: str) -> str:
+        return f"plan-{digest(self._workload, key, self._ways)}"
+
+    def _planned(self, candidate: Candidate, plan: Plan) -> LeanRecipe:
+        whole = self.recipe(candidate.toolchain)
+        assert isinstance(whole, LibraryRecipe)
+        trimmed = LeanRecipe(**vars(whole), dropped=plan.dropped)
+        if not plan.ways:
+            return trimmed
+        return replace(
+            trimmed,
+            python=self._pins(candidate.toolchain.python_specs()),
+            programs=lean_recipe.programs(),
+            joined="joined" in plan.ways,
+            apart=tuple(sorted(plan.apart)),
+            idle=tuple(sorted(plan.idle)),
+            cold=tuple(self._cold) if "unoptimised" in plan.ways else (),
+            types=tuple(sorted(plan.types)) if "fewer types" in plan.ways else (),
+        )
+
+    def is_built(self, candidate: Candidate) -> bool:
+        return self.build_seconds(candidate) is not None
+
+    def build_seconds(self, candidate: Candidate) -> float | None:
+        plan = self._recalled(self._plan_name(key := self.group(candidate)), Plan)
+        if plan and self._record(digest(key, asdict(self._planned(candidate, plan)))):
+            return plan.seconds
+        return None
+
+    def _library(self, order: BuildOrder, tree: Path, key: str) -> tuple[Path, BuildRecord]:
+        candidate, operators, name = order.candidate, Operators(tree), self._plan_name(key)
+        plan = self._recalled(name, Plan) or _first_plan(operators, self._needs(), self._ways)
+        while True:
+            recipe = self._planned(candidate, plan)
+            exact = digest(key, asdict(recipe))
+            folder, record = super()._library(order._replace(recipe=recipe), tree, exact)
+            log = (folder / "build.log").read_text("utf-8")
+            plan.seconds = max(plan.seconds, record.seconds)
+            undefined = "\n".join(line for line in log.splitlines() if "undefined" in line)
+            lacking = Needs(linked=operators.asked_for(undefined, plan.kept))
+            if not record.error:  # else the clash may be only this commit's own fault
+                lacking.clashing.update(CLASHED.findall(log))
+            self._widen(plan, operators, lacking)
+            # The joiner falls back file by file, so a file that it gives up on is the commit's.
+            may_be_ours = bool(record.error and plan.ways) and IS_BROKEN not in log
+            if may_be_ours and not lacking.linked:
+                plan.ways = plan.ways[plan.ways.index("joined") + 1 :] if recipe.joined else []
+            self._remember(name, plan)
+            if not (lacking.linked or may_be_ours):
+                self._built[replace(candidate, content=None)] = operators, name, folder
+                return folder, record
+
+    def adapt(self, candidate: Candidate, output: str) -> bool:
+        operators, name, _ = self._built[replace(candidate, content=None)]
+        plan = self._recalled(name, Plan)
+        assert plan
+        asked, lacking = operators.asked_for(output, plan.kept), Needs()
+        (lacking.linked if _AT_IMPORT.search(output) else lacking.run).update(asked)
+        lacking.types.update(set(LACKED_TYPE.findall(output)) - plan.types)
+        if asked or lacking.types:
+            self._widen(plan, operators, lacking)
+        elif super().adapt(candidate, output):
+            return True
+        elif plan.ways and self._may_be_ours(candidate, output, plan):
+            del plan.ways[0]
+        else:
+            return False
+        self._remember(name, plan)
+        return True
+
+    def _may_be_ours(self, candidate: Candidate, output: str, plan: Plan) -> bool:
+        """Any other commit that crashes is skipped. Next to the answer, real builds try it."""
+        if "undefined symbol" in output:  # such as a constant that only the optimiser folds away
+            return "unoptimised" in plan.ways
+        return candidate.rev in self._tips and not _PYTHONS_OWN.search(output)
+
+    def _widen(self, plan: Plan, operators: Operators, lacking: Needs) -> None:
+        """New files are units by themselves, so that ccache has all the others."""
+        needs = self._needs()
+        for kind in Needs.__struct_fields__:
+            getattr(needs, kind).update(getattr(lacking, kind))
+        self._remember(f"needs-{self._search}", needs)
+        running = operators.files_for(lacking.run)
+        new = (running | operators.files_for(lacking.linked)) - plan.kept
+        plan.kept |= new
+        plan.apart |= _with_kernels(new)
+        plan.idle |= _with_kernels(new - running)
+        plan.types |= lacking.types
+        plan.dropped = operators.dropped(plan.kept)
+
+    def _copy_of(self, candidate: Candidate) -> Path:
+        plain = super()._copy_of(candidate)
+        return plain.with_name(digest(plain.name, self.edition))
+
+
+def _first_plan(operators: Operators, needs: Needs, ways: list[str]) -> Plan:
+    running = operators.files_for(needs.run | operators.looked_up())
+    kept = running | operators.files_for(needs.linked | operators.imported())
+    idle = _with_kernels(kept - running)
+    return Plan([*ways], kept, operators.dropped(kept), idle, needs.clashing, needs.types)
+
+
+def _with_kernels(files: set[str]) -> set[str]:
+    return files | {path.removesuffix(".cc") + ".cu" for path in files}
