@@ -1,6 +1,5 @@
 """Compiles one source tree by a recipe. The same code runs here and on a cluster's workers."""
 
-import os
 import shlex
 import shutil
 import signal
@@ -152,7 +151,7 @@ class Builder:
         argv = ["sh", "-c", recipe.script(tree, tools.prefix, jobs)]
         job = Job(argv, tree, env, prepend, reads, [tree, ccache], recipe.online)
         if recipe.installs:
-            pip = {k: v for k, v in os.environ.items() if k.startswith(_INSTALLERS)}
+            pip = {k: v for k, v in variables.passed_on().items() if k.startswith(_INSTALLERS)}
             env = {**pip, **env, "MXBISECT_LAYER": str(assets.WORKLOADS / "layer.py")}
             job = replace(
                 job, env=env, reads=[*reads, assets.WORKLOADS], writes=[tree.parent, ccache]

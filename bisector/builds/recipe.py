@@ -25,7 +25,6 @@ class Recipe:
     # happens in a copy, with no network, and `collect` keeps what matters.
     in_place: ClassVar[bool] = True
 
-    inherits: ClassVar[tuple[str, ...]] = ("",)  # as a Job does; they are part of its key
     detects: ClassVar[tuple[str, ...]] = ()  # the flags of the builder's processor that it heeds
 
     command: str | None = None
@@ -34,6 +33,11 @@ class Recipe:
     env: Mapping[str, str] = field(default_factory=dict)
     installs: bool = False  # into a Python environment, which is `env` beside the tree
     toolkit: tuple[str, ...] = ()  # CUDA's packages, which are large, and so kept apart
+
+    @property
+    def inherits(self) -> tuple[str, ...]:
+        """As a Job does. They are part of the key of the user's own command."""
+        return ("",)
 
     @property
     def online(self) -> bool:

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -246,7 +245,8 @@ class CommitBuilds(CommitLine):
         if not recipe.compiles:
             return BuildRecord(candidate.name)
         if order.elsewhere:
-            result = order.elsewhere(recipe, tree, folder)
+            with self._named.untouched():
+                result = order.elsewhere(recipe, tree, folder)
         else:
             self.builder.tools(recipe)
             self.context.progress.doing(f"Building {candidate.name}")
@@ -272,6 +272,4 @@ class CommitBuilds(CommitLine):
 
 
 def _host_compiler() -> list[str | None]:
-    compiler = shutil.which("cc")
-    version = compiler and subprocess.run([compiler, "--version"], capture_output=True).stdout
-    return [str(version), *map(os.environ.get, _HOST_SETTINGS)]
+    return [machine.compiler(), *map(os.environ.get, _HOST_SETTINGS)]

@@ -16,10 +16,10 @@ class StandIns(ABC):
         """Its candidates' Python, all on the compiled half of that one, or else of a spare."""
 
     @abstractmethod
-    def lean(self, operators: Collection[str]) -> "Lean | None":
+    def lean(self, operators: Collection[str], data: str = "") -> "Lean | None":
         """Its candidates with only what the workload needs, beginning with these operators.
 
-        With none, it begins with those that the workload names.
+        With none, it begins with those that the workload names. `data` is its iterator.
         """
 
     @abstractmethod
@@ -52,5 +52,5 @@ class Lean(Source):
         """Of one that has been made ready: the part of each unoptimised one, by mangled name."""
 
     @abstractmethod
-    def optimising(self, parts: Collection[str]) -> "Lean":
-        """As it is, but for these parts, which the samples have shown to be busy."""
+    def optimising(self, parts: Collection[str] | None) -> "Lean":
+        """As it is, but for the parts that samples show to be busy; with no samples, for all."""

@@ -40,7 +40,7 @@ def fitted(task: Task, view: Lean, revs: Sequence[str], variant: Variant) -> Lea
         return view.optimising(busy.sampled(task, perf, view, variant, ends))
     except Untraceable as error:
         task.journal.note(f"Lean builds optimise all their code, for want of samples. {error}")
-        return view.plainer()
+        return view.optimising(None)
     except UserError as error:
         # --prepare may use what the workload doesn't.
         if not (isinstance(error, EndFails) or task.request.prepare):

@@ -35,7 +35,9 @@ def guesses(task: Task, on: Line, revs: tuple[str, str], known: Step | None) -> 
     note, lean = task.journal.note, None
     guess = replace(on, real=source, keeps=_with_a_step)
     if may_lean and not known:  # nothing whole is built until there is an answer to show
-        if (view := source.lean(())) and (view := fitted(task, view, revs, on.variant)):
+        if (view := source.lean((), on.variant.data)) and (
+            view := fitted(task, view, revs, on.variant)
+        ):
             note(_LEAN_IS_USED)
             yield replace(guess, source=view, audit=partial(against_whole_ends, task))
             note("Shortcut `lean` led to no answer that holds, so the ends were built whole.")
@@ -95,7 +97,7 @@ class _Audition:
     def lean(self) -> Lean | None:
         whole = self.whole
         self.suspects.learn(whole.source, (whole.before, whole.after), whole.change.change)
-        view = self.source.lean(self.suspects.operators)
+        view = self.source.lean(self.suspects.operators, whole.variant.data)
         return view and fitted(self.task, view, self.revs, whole.variant)
 
     def ever_plainer(self, view: Lean | None) -> Iterator[Lean]:

@@ -87,6 +87,8 @@ def _record(perf: str, job: Job, execute: Execute, data: Path) -> Finished:
         """The run waits at its gate until perf says that it is sampling."""
         nonlocal latest
         latest = min(latest, time.monotonic() + _PATIENCE)
+        if recorders and recorders[-1].poll() and not gate.exists() and time.monotonic() < latest:
+            recorders.pop()  # one of the processes was the gate's `sleep`, and had ended
         if not recorders and (pids := [pid for pid in family.members() if _is_gate(pid, gate)]):
             argv = [perf, *_RECORD, "--output", str(data), "--pid", ",".join(map(str, pids))]
             argv += ["--delay=-1", f"--control=fd:{orders},{answers}"]

@@ -57,16 +57,18 @@ class LeanCommits(Guess, Lean):
         self,
         full: MxnetCommits,
         first: Needs,
+        data: str,
         ways: Collection[str] = WAYS,
         quicker: "LeanCommits | None" = None,
     ) -> None:
         super().__init__(full)
         request = self.context.request
-        self._first, self._quicker = first, quicker
+        self._first, self._data, self._quicker = first, data, quicker
         self._ways = [way for way in WAYS if way in ways]
         self._workload = digest(request.workload, request.run, request.param, request.args)
         self._search = digest(self._workload, self._tips)
-        self._busy = self.context.cache.remembered(f"busy-{self._search}")
+        self._samples = f"busy-{digest(self._search, data, request.metrics)}"
+        self._busy = self.context.cache.remembered(self._samples)
         self._built: dict[Candidate, tuple[Operators, str, Path]] = {}  # with its plan's name
 
     @property
@@ -84,10 +86,10 @@ class LeanCommits(Guess, Lean):
     def plainer(self) -> "LeanCommits | None":
         if not self._ways:
             return None
-        return LeanCommits(self._full, self._first, WAYS[1:] if self._cold else ())
+        return LeanCommits(self._full, self._first, self._data, WAYS[1:] if self._cold else ())
 
     def trimmed(self) -> "LeanCommits | None":
-        return LeanCommits(self._full, self._first, (), self) if self._ways else None
+        return LeanCommits(self._full, self._first, self._data, (), self) if self._ways else None
 
     def quicker(self) -> "LeanCommits":
         return self._quicker or self
@@ -100,9 +102,9 @@ class LeanCommits(Guess, Lean):
         listed = self._built[replace(candidate, content=None)][2] / lean_recipe.COLD_FUNCTIONS
         return json.loads(listed.read_bytes()) if listed.exists() else {}
 
-    def optimising(self, parts: Collection[str]) -> "LeanCommits":
-        self.context.cache.remember(f"busy-{self._search}", sorted(parts))
-        return LeanCommits(self._full, self._first, self._ways)
+    def optimising(self, parts: Collection[str] | None) -> "LeanCommits":
+        self.context.cache.remember(self._samples, sorted(self._cold if parts is None else parts))
+        return LeanCommits(self._full, self._first, self._data, self._ways)
 
     # Building.
 

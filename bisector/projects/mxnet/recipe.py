@@ -48,8 +48,6 @@ class LibraryRecipe(Recipe):
     """Leaves libmxnet.so, and the libraries built beside it, in the build's folder."""
 
     in_place = False
-    # Any other, such as CFLAGS, would make builds differ with no trace in their key.
-    inherits = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", *PROXIES)
     detects = ("f16c",)
 
     toolchain: Toolchain = field(default_factory=Toolchain)
@@ -57,6 +55,16 @@ class LibraryRecipe(Recipe):
     cuda: Cuda | None = None
     bridge: Mapping[str, str] = field(default_factory=dict)  # its files, by name
     downloads: bool = False
+
+    @property
+    def inherits(self) -> tuple[str, ...]:
+        """Any other, such as CFLAGS, would make builds differ with no trace in their key."""
+        has_the_users_compiler = not self.toolchain.gcc or (self.cuda and not self.toolkit)
+        return (
+            "TMPDIR",
+            *PROXIES,
+            *(("PATH", "LD_LIBRARY_PATH") if has_the_users_compiler else ()),
+        )
 
     @property
     def online(self) -> bool:

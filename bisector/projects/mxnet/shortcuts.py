@@ -19,7 +19,7 @@ _TYPES = re.compile(r"(?i)(?:dtype\W{1,4}|astype\W{1,3})(?:np\.|numpy\.)?(u?int\
 class FullCommits(Mixable):
     """The real thing, which offers the shortcuts unless the user builds it in their own way."""
 
-    def lean(self, operators: Collection[str]) -> LeanCommits | None:
+    def lean(self, operators: Collection[str], data: str = "") -> LeanCommits | None:
         request = self.context.request
         if request.build:
             return None
@@ -35,7 +35,7 @@ class FullCommits(Mixable):
         said = _TYPES.findall(given if request.workload in WORKLOADS else f"{given} {text}")
         types = {f"k{name.capitalize()}" for name in ("float32", *said)}
         ways = WAYS if self.toolchain.python else ()  # which runs the joiner
-        return LeanCommits(self, Needs(run=set(operators) or named, types=types), ways)
+        return LeanCommits(self, Needs(run=set(operators) or named, types=types), data, ways)
 
     def _scripts(self) -> Iterator[str]:
         """The workload's own text, and that of the modules beside it which it imports."""
