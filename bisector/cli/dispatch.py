@@ -4,14 +4,15 @@ import argparse
 import json
 import os
 import sys
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from bisector.cli import listings, resuming, settings
 from bisector.cli.display import Display, console
-from bisector.commands import check, command_lines, dry_run, folder, step
+from bisector.commands import check, command_lines, dry_run, folder, step, watch
 from bisector.commands import plan as plans
 from bisector.core import journal, secrets
 from bisector.core.cache import Cache
@@ -36,19 +37,39 @@ def dispatch(parsed: argparse.Namespace) -> int:
     if request.command == "step":
         with Display().shown() as display:
             return step.run(request, display)
+    if request.command == "watch":
+        return _job(watch.as_search(request)) if request.dry_run else _watch(request)
     return _job(request)
 
 
-def _job(request: Request) -> int:
+@contextmanager
+def _at_work(request: Request) -> Iterator[tuple[Cache, Display]]:
     if request.scheduler and find_spec("distributed") is None:
         raise UserError("--scheduler needs Dask. Install it with: pip install 'mxbisect[cluster]'")
+    with (
+        Display().shown() as display,
+        display.never_silent() if request.base or request.command == "watch" else nullcontext(),
+        closing(Cache(request.cache_dir, request.cache_limit)) as cache,
+    ):
+        yield cache, display
+
+
+def _watch(request: Request) -> int:
+    try:
+        with _at_work(request) as (cache, display):
+            report, code = watch.run(request, cache, display)
+    except watch.Busy as busy:
+        print(busy, file=sys.stderr)
+        return check.NOT_SETTLED
+    _show(report, Path(str(request.out)), request.json)
+    check.summarise(Path(str(request.out)))
+    return code
+
+
+def _job(request: Request) -> int:
     out = None
     try:
-        with (
-            Display().shown() as display,
-            display.never_silent() if request.base else nullcontext(),
-            closing(Cache(request.cache_dir, request.cache_limit)) as cache,
-        ):
+        with _at_work(request) as (cache, display):
             if request.command == "check":
                 request = check.as_search(request, cache, display)
             plan = plans.make(request, cache, display)
@@ -68,7 +89,8 @@ def _job(request: Request) -> int:
         raise
     _show(report, out, request.json)
     if request.base:
-        return check.finish(report, out)
+        check.summarise(out)
+        return check.exit_code(report)
     return _EXIT_CODES.get(report["verdict"], 0)
 
 

@@ -12,8 +12,10 @@ from bisector.core.request import GROUPS, OPTIONS
 COMMANDS = {
     "run": "find what made it slower, and write the report (the default)",
     "check": "for a pull request: is the working tree slower than where it left --base?",
+    "verify": "does a revision, by default the working tree, win back what a search found?",
+    "watch": "for a nightly job: judge the commits that are new since the last call",
     "compare": "measure revisions side by side",
-    "sweep": "measure every release in a range, and mark where the speed changed",
+    "sweep": "measure the releases or commits in a range, and mark where the speed changed",
     "resume": "carry on a stopped search",
     "report": "write the reports again from the journal",
     "step": "judge the current checkout, for `git bisect run`",
@@ -29,11 +31,13 @@ _EXAMPLES = """examples:
   mxbisect --package attrs --good 18.2.0 --bad 21.2.0 --workload bench.py
   mxbisect --good-env old.txt --bad-env new.txt --workload train.py
   mxbisect check --base origin/main --build 'pip install .' --run 'pytest benchmarks'
+  mxbisect verify mxbisect-out/v2.0-main-run-1a2b3c
+  mxbisect watch --out nightly --build make --run ./bench
   mxbisect compare 1.6.0 1.9.1 --workload dataloader --vary transform=sample,batch
   git bisect run mxbisect step --threshold 250 --build make --run ./bench
 
 exit codes: 0 found or done, 2 bad input or machine, 3 no regression, 4 inconclusive,
-130 interrupted. `check`: 0 not slower, 1 slower, 4 not settled"""
+130 interrupted. `check`, `verify` and `watch`: 0 not slower, 1 slower, 4 not settled"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -82,8 +86,10 @@ def _parser(command: str, named: bool) -> _Parser:
     parser.add_argument("--version", action="version", version=f"mxbisect {bisector.__version__}")
     if command == "compare":
         parser.add_argument("revs", nargs="+", metavar="REV")
-    elif command in ("resume", "report"):
+    elif command in ("resume", "report", "verify"):
         parser.add_argument("folder", metavar="DIR", help="a search's output folder")
+        if command == "verify":
+            parser.add_argument("rev", nargs="?", default=".", metavar="REV", help="default: .")
     elif command == "cache":
         parser.add_argument("action", nargs="?", choices=("show", "prune", "clear"), default="show")
         parser.add_argument("--prune", action="store_true", help="down to --cache-limit")
@@ -103,7 +109,10 @@ def _parser(command: str, named: bool) -> _Parser:
 
 
 def _usage(command: str) -> str:
-    needs = {"compare": "REV [REV ...]", "step": "--threshold N", "check": "--base REV"}.get(
-        command, "--good REV --bad REV"
-    )
+    needs = {
+        "compare": "REV [REV ...]",
+        "step": "--threshold N",
+        "check": "--base REV",
+        "watch": "--out DIR",
+    }.get(command, "--good REV --bad REV")
     return f"%(prog)s {needs} (--workload W | --run CMD) [options] [-- ARGS]"

@@ -50,10 +50,13 @@ def nothing_matters(plan: Plan) -> bool:
     return not changes.that_matter(plan, plan.project.repo.changed_paths(bad, good))
 
 
-def finish(report: Report, out: Path) -> int:
-    """The exit code. On GitHub, the report also goes in the job's summary."""
+def summarise(out: Path) -> None:
+    """On GitHub, the report also goes in the job's summary."""
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("ab") as file:
             file.write((out / "report.md").read_bytes())
+
+
+def exit_code(report: Report) -> int:
     codes = {"no_regression": NOT_SLOWER, "inconclusive": NOT_SETTLED}
     return codes.get(report["verdict"], SLOWER)

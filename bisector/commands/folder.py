@@ -14,7 +14,7 @@ from bisector.commands import identity as identities
 from bisector.commands.forecast import Forecast
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
-from bisector.core import machine, secrets
+from bisector.core import machine, nights, secrets
 from bisector.core.cache import digest, write_atomically
 from bisector.core.context import Context
 from bisector.core.errors import Cancelled, Failure, UserError
@@ -32,13 +32,15 @@ _publishing = threading.Lock()
 def output_folder(plan: Plan) -> Path:
     """The same search gets the same folder, so that asking again resumes it."""
     request = plan.context.request
-    if request.out:
-        return Path(request.out)
+    return Path(request.out) if request.out else inside(Path(request.cwd, "mxbisect-out"), plan)
+
+
+def inside(top: Path, plan: Plan) -> Path:
+    request, identity = plan.context.request, identities.of(plan)
     words = [] if request.command == "run" else [request.command]
     words += [*(request.names or plan.revs)[:3], "run" if request.run else plan.workload.title]
     words = ["tree" if word == working_tree.NAME else word for word in words]
     name = "-".join(re.sub(r"[^\w.]+", "_", word)[:20] for word in words)
-    top, identity = Path(request.cwd, "mxbisect-out"), identities.of(plan)
     for folder in sorted(top.glob(f"{name}-*"), key=lambda folder: -folder.stat().st_mtime):
         with suppress(UserError):
             start = journals.Events(journals.read_started(folder, request.ignore_env)).of(Started)[
@@ -76,6 +78,8 @@ def run(plan: Plan, out: Path) -> Report:
     context, request = plan.context, plan.context.request
     if request.command != "run":
         comparison.variants(plan)  # a bad --vary is refused before anything is written
+    if (out / nights.NAME).exists():
+        raise UserError(f"{out} holds a watch. Use another --out.")
     with closing(Journal(out, context.progress, request.ignore_env)) as journal:
         if not request.out:
             (out.parent / ".gitignore").write_text("*\n")

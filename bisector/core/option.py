@@ -7,7 +7,7 @@ from typing import Any, Literal
 from bisector.core import values
 from bisector.core.errors import UserError
 
-MEASURING = ("run", "check", "compare", "sweep", "step")
+MEASURING = ("run", "check", "watch", "compare", "sweep", "step")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Option:
     def is_for(self, command: str) -> bool:
         if command == "check" and "run" in self.only:  # which is a search, between ends of its own
             return self.name not in ("good", "bad", "good_env", "bad_env", "find")
+        if command == "watch" and "run" in self.only:
+            return self.name not in ("good_env", "bad_env", "find", "threshold")
+        if command == "verify":  # which takes the rest from the search
+            return "resume" in self.also and "compare" in self.only
         return command in self.only or command in self.also
 
     def value(self, text: str, source: str = "") -> Any:

@@ -26,10 +26,10 @@ def twins(repo: Repository, rev: str, line: list[str]) -> list[str]:
 def _same_patch(repo: Repository, rev: str, tip: str) -> list[str]:
     marked = repo.git("rev-list", "--right-only", "--cherry-mark", f"{rev}...{tip}").split()
     copies = [line[1:] for line in marked if line[0] == "="]
-    return [other for other in copies if _patch_id(repo, other) == _patch_id(repo, rev)]
+    return [other for other in copies if patch_id(repo, other) == patch_id(repo, rev)]
 
 
-def _patch_id(repo: Repository, rev: str) -> str:
+def patch_id(repo: Repository, rev: str) -> str:
     patch = repo.git.raw("diff-tree", "-p", f"{rev}^", rev)
     return repo.git("patch-id", "--stable", stdin=patch).partition(" ")[0]
 

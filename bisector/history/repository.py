@@ -19,6 +19,7 @@ from bisector.core.versions import as_version, in_tag
 from bisector.history import clones, working_tree
 from bisector.history.git import US, Git, GitError, as_variables, without_login
 
+_SWEPT = 32  # the most commits of a sweep, after the first
 _URL = re.compile(r"^(\w[\w+.-]*://|[\w.-]+@[\w.-]+:)")
 _FORGE = re.compile(r"((?:github|gitlab|codeberg)\.(?:com|org))[:/]([\w.-]+/[\w./-]+?)(\.git)?/?$")
 _PULL_REQUEST = re.compile(r"\(#(\d+)\)\s*$|^Merge pull request #(\d+)")
@@ -320,7 +321,10 @@ class Repository(Store):
         return (self.git.maybe("diff-tree", "-r", "--shortstat", old, new) or "").strip()
 
     def releases(self, old: str, new: str) -> list[str]:
-        """The ends, and the tagged releases between: by version if the ends have one."""
+        """The ends, and the tagged releases between: by version if the ends have one.
+
+        Where the first is no release, or no other follows it, commits are spread among them.
+        """
         listing = self.clone("tag", "--format=%(refname:short) %(objectname) %(*objectname)")
         tags = {fields[0]: fields[-1] for fields in map(str.split, listing.splitlines())}
         versions = {rev: version for name, rev in tags.items() if (version := as_version(name))}
@@ -328,8 +332,10 @@ class Repository(Store):
             inner = [r for r, v in versions.items() if versions[old] < v < versions[new]]
             final = [rev for rev in inner if not versions[rev].is_prerelease]
             return [old, *sorted(final, key=versions.__getitem__), new]
-        tagged = set(tags.values())
-        return [old, *(rev for rev in self.first_parents(old, new)[1:-1] if rev in tagged), new]
+        kept, line = set(tags.values()), self.first_parents(old, new)
+        if line and (old not in kept or kept.isdisjoint(line[1:])):
+            kept.update(line[at * (len(line) - 1) // _SWEPT] for at in range(_SWEPT))
+        return [old, *(rev for rev in line[1:-1] if rev in kept), new]
 
 
 @dataclass

@@ -16,7 +16,7 @@ NAME = "."
 SUBJECT = "Uncommitted changes"
 _MOST_BYTES = 1 << 30  # of untracked files
 # A folder that has one of these was made by a tool: ours, venv, conda, CMake, cargo or pytest.
-_MARKS = "journal.jsonl nights.jsonl pyvenv.cfg conda-meta CMakeCache.txt CACHEDIR.TAG".split()  # noqa: SIM905
+_MARKS = "journal.jsonl nights.json pyvenv.cfg conda-meta CMakeCache.txt CACHEDIR.TAG".split()  # noqa: SIM905
 # A stale object beside an edited source would be taken for up to date, and be measured.
 _COMPILED = (b"\x7fELF", b"!<arch>\n")
 _NAMES = ("--name-only", "-z", "--no-renames", "--ignore-submodules=none")

@@ -1,11 +1,12 @@
 """report.html: one file that needs no network and no scripts."""
 
+from jinja2 import Environment
 from markupsafe import Markup, escape
 
 from bisector.report import benchmarks, charts, plots, redact, series, units
 from bisector.report.phrase import Phrase
 from bisector.report.shape import Report
-from bisector.report.templating import environment
+from bisector.report.templating import environment, templates
 from bisector.report.text import clip
 
 _TAGS = {
@@ -18,11 +19,20 @@ _TAGS = {
 
 def render(report: Report) -> str:
     report = units.readable(redact.for_sharing(report))
-    env = environment(report, autoescape=True)
-    env.filters.update(inline=_inline, clip=clip, pc=lambda place: f"{place:.2f}%")
+    env = _for_pages(environment(report, autoescape=True))
     env.globals["plots"] = plots
     lines = [(view, line) for view in benchmarks.views(report) for line in series.charted(view)]
     return env.get_template("report.html.j2").render(charts=charts, lines=lines)
+
+
+def pages() -> Environment:
+    """For a page that is not of one report."""
+    return _for_pages(templates(autoescape=True))
+
+
+def _for_pages(env: Environment) -> Environment:
+    env.filters.update(inline=_inline, clip=clip, pc=lambda place: f"{place:.2f}%")
+    return env
 
 
 def _inline(phrase: Phrase | str) -> Markup:

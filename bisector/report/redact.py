@@ -31,6 +31,10 @@ def for_sharing(report: Report) -> Report:
     return _rewrite(report, lambda text: home.sub("~", hide(plain_lines(text))), command)
 
 
+def shareable(text: str) -> str:
+    return _home_pattern().sub("~", hide(plain_lines(text)))
+
+
 def _home_pattern() -> re.Pattern[str]:
     homes = [r"(?:/home|/Users|[A-Z]:\\Users)[/\\][\w.@-]*\w", "/root"]
     if own := os.environ.get("HOME", "").rstrip("/"):

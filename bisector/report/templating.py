@@ -15,8 +15,8 @@ class _Compiled(dict[str, bytes]):
 _COMPILED = MemcachedBytecodeCache(_Compiled())  # type: ignore[arg-type]
 
 
-def environment(report: Report, autoescape: bool) -> Environment:
-    env = Environment(
+def templates(autoescape: bool) -> Environment:
+    return Environment(
         loader=PackageLoader("bisector.report"),
         bytecode_cache=_COMPILED,
         autoescape=autoescape,
@@ -25,6 +25,10 @@ def environment(report: Report, autoescape: bool) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+
+
+def environment(report: Report, autoescape: bool) -> Environment:
+    env = templates(autoescape)
     env.globals.update(report=report, answer=wording.answer(report), setup=sections.setup(report))
     env.globals["suite"] = sections.suite(report)
     env.globals["candidates"] = sections.candidates(report)

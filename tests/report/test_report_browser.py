@@ -1,11 +1,13 @@
 import os
 import shutil
+from itertools import pairwise
 
 import pytest
 from playwright.sync_api import sync_playwright
 from report_samples import AWKWARD, SAMPLES, filled_with, sha, short
+from support.nights import watched
 
-from bisector.report import html
+from bisector.report import html, nightly
 from bisector.report.phrase import flat
 from bisector.report.wording import answer
 
@@ -137,3 +139,27 @@ def test_unbroken_text_does_not_widen_the_page(visit):
     for width in (360, 761):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_watch_marks_each_culprit_where_its_line_steps(page, tmp_path):
+    hostile = "<img src=x onerror=alert(1)>" + "w" * 80
+    watch = watched(60, ["level", "parse", hostile], [(20, "parse"), (45, hostile)])
+    (tmp_path / "report.html").write_text(nightly.page(watch), encoding="utf-8")
+    page.goto((tmp_path / "report.html").as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
+    assert page.locator("figure h2").all_text_contents() == [hostile, "parse", "level"]
+    assert not page.locator("img").count()
+    for width in (360, 1000):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(UNREADABLE) == []
+        flag = boxes(page, "figure:nth-child(2) .flag")[0]
+        points = page.eval_on_selector(
+            "figure:nth-child(2) polyline",
+            "line => [...line.points].map(p => p.matrixTransform(line.getScreenCTM())).map("
+            "p => [p.x, p.y])",
+        )
+        _, after = max(pairwise(points), key=lambda pair: pair[0][1] - pair[1][1])
+        assert after[0] == pytest.approx(flag["x"] + flag["width"] / 2, abs=1)
+    assert "Change 20" in page.inner_text("figure:nth-child(2) .flags")
+    assert page.get_attribute("details a >> nth=0", "href") == "searches/45/report.html"

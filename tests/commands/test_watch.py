@@ -1,0 +1,120 @@
+"""`watch`, called as cron would on a real repository."""
+
+import signal
+
+import pytest
+from support.cli import until
+from support.repos import Repo, project
+
+from bisector.core import nights
+
+FLAGS = ["--run", "sh bench.sh", "--runner", "local", "--evidence", "none", "--min-change", "10%"]
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return project(tmp_path / "p", 0)
+
+
+@pytest.fixture
+def watch(cli, repo):
+    def watch(*more, wait=True, cwd=repo.path):
+        call = cli if wait else cli.start
+        return call("watch", "--out", cli.out, *FLAGS, *more, cwd=cwd)
+
+    return watch
+
+
+def told(result):
+    return result.status, [culprit["first_bad"] for culprit in result.report["culprits"]]
+
+
+def test_two_calls_at_once_tell_a_culprit_once(cli, repo, watch):
+    assert told(watch()) == (0, [])
+    culprit = repo.commit({"speed": 50})
+    both = [watch("--json", wait=False) for _ in range(2)]
+    second, first = sorted(map(cli.finish, both), key=lambda result: result.status)
+    assert (first.status, second.status) == (1, 0), first.text
+    assert culprit in first.stdout and "There is no new commit" in second.text
+    (found,) = nights.read(cli.out).findings
+    assert (cli.out / found.folder / "report.html").exists()
+    assert culprit[:10] in (cli.out / "report.html").read_text()
+
+
+@pytest.mark.full
+def test_a_night_that_does_not_build_is_judged_with_the_next(cli, repo, watch):
+    build = ["--build", "test ! -e broken"]
+    watch(*build)
+    culprit = repo.commit({"speed": 50})
+    repo.filler(1)
+    repo.commit({"broken": 1})
+    assert told(result := watch(*build)) == (4, []) and "did not build" in result.text
+    assert told(watch(*build)) == (0, [])
+    repo.commit({"broken": None})
+    assert told(watch(*build)) == (1, [culprit])
+    assert [night.state for night in nights.read(cli.out).nights] == ["first", "broken", "slower"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_force_push_does_not_bring_a_culprit_back(repo, watch, pruned):
+    watch()
+    old = repo.commit({"speed2": 0.5})
+    assert told(watch()) == (1, [old])
+    repo.git("reset", "--hard", "v1.0")
+    repo.filler(1)
+    repo.git("cherry-pick", old)
+    new = repo.commit({"speed3": 0.5})
+    if pruned:
+        repo.git("reflog", "expire", "--expire=now", "--all")
+        repo.git("gc", "-q", "--prune=now")
+    assert told(watch()) == (1, [new])
+    repo.git("reset", "--hard", "v1.0")
+    assert told(watch()) == (0, [])
+
+
+@pytest.mark.full
+def test_a_slowdown_that_is_reverted_and_landed_again_is_news(repo, watch):
+    watch()
+    for speed in (50, 100, 50):
+        rev = repo.commit({"speed": speed})
+        assert told(watch()) == ((1, [rev]) if speed == 50 else (0, []))
+
+
+@pytest.mark.full
+def test_a_call_that_is_killed_or_runs_out_of_time_loses_nothing(cli, repo, watch):
+    build = ["--build", "sleep 1"]
+    watch(*build)
+    culprit = repo.commit({"speed": 50})
+    repo.filler(3)
+    call = watch(*build, wait=False)
+    until(lambda: any('"run"' in f.read_text()[2000:] for f in cli.out.glob("*/*/journal.jsonl")))
+    call.send_signal(signal.SIGKILL)
+    cli.finish(call)
+    assert told(watch(*build, "--max-time", "0.1s")) == (4, [])
+    assert told(result := watch(*build)) == (1, [culprit]) and "Resuming" in result.text
+
+
+@pytest.mark.full
+def test_each_night_may_have_a_fresh_clone_that_is_one_commit_deep(repo, watch, tmp_path):
+    def night(name):
+        job = Repo(tmp_path / name)
+        job.git("remote", "add", "origin", repo.path.as_uri())
+        job.git("pull", "-q", "--depth=1", "origin", "main")
+        return told(watch(cwd=job.path))
+
+    repo.filler(1)
+    assert night("monday") == (0, [])
+    culprit = repo.commit({"speed": 50})
+    repo.filler(2)
+    assert night("tuesday") == (1, [culprit])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [("nights.json", '{"format": 1, "nights": [', "is damaged"), ("journal.jsonl", "", "a search")],
+)
+def test_a_folder_that_it_cannot_read_is_left_alone(cli, watch, name, text, words):
+    cli.out.mkdir()
+    (cli.out / name).write_text(text)
+    assert watch().refused(words) and (cli.out / name).read_text() == text
