@@ -79,7 +79,8 @@ class Tonight:
                 self.watch.benchmarks.pop(name, None)
                 continue
             one = self._follow(row, since)
-            if name not in blamed and status != "new" and (status == "unsettled" or not is_sound):
+            is_doubted = status in ("slower", "faster") and not is_sound
+            if name not in blamed and (status == "unsettled" or is_doubted):
                 self._doubt(name, since)
                 continue
             self.unsettled.discard(name)
@@ -92,9 +93,8 @@ class Tonight:
                 self._held.add(name)
         if slid:
             self._add(Finding("slide", since, self.night.rev, self.night.rev, slid, folder))
-        if report["verdict"] == "inconclusive" and not rows:
-            for name in only or self.watch.benchmarks:
-                self._doubt(name, since)
+        if report["verdict"] == "inconclusive" and not self.unsettled:
+            self.night.state = "unsettled"
         for status in ("faster", "missing", "new"):
             if names := [row["name"] for row in rows if row["status"] == status]:
                 self.night.notes.append(f"{status.capitalize()}: {listed(names)}.")
