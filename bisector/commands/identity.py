@@ -65,7 +65,8 @@ def differences(plan: Plan, now: dict[str, Any], start: Started) -> list[str]:
         if digest(then[name]) != digest(now[name]):
             found.append(_change(name, then[name], now[name]))
     for name in _changed_variables(plan, then):
-        found.append(f"the variable {name} differs; if that can't matter, add --ignore-env {name}")
+        way_out = f"; if that can't matter, add --ignore-env {name}"
+        found.append(f"the variable {name} differs{way_out * variables.may_be_ignored(name)}")
     # One that has come or gone may be what a run leaves; a command that needs it will fail.
     files = then.get("files", {})
     edited = [path for path, content in now["files"].items() if files.get(path, content) != content]

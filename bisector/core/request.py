@@ -109,8 +109,9 @@ class Request:
                                  "`resume` takes secrets only", many="pairs", also=("resume",))
     mount: list[str] = option(WHAT, "PATH", "let containers read this too", many="list",
                               path="existing")
-    ignore_env: list[str] = option(WHAT, "NAME", "a variable of yours that changes neither builds "
-                                   "nor speed", many="list", also=("resume",), **_LOCAL)
+    ignore_env: list[str] = option(WHAT, "NAME", "a variable of yours to keep from builds and "
+                                   "runs, so that it may change", many="list", also=("resume",),
+                                   **_LOCAL)
 
     metric: str | None = option(JUDGE, "NAME", "a figure to judge, or a glob; default: every "
                                 "benchmark that a run prints", many="lines")
