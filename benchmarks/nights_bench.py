@@ -50,7 +50,9 @@ def main() -> None:
             page.close()
 
         size = path.stat().st_size / 1e6
-        print(f"opening the page of {size:.1f} MB in a new tab until painted: {seconds(visit):.2f} s")
+        print(
+            f"opening the page of {size:.1f} MB in a new tab until painted: {seconds(visit):.2f} s"
+        )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 
 from bisector.cli import listings, resuming, settings
 from bisector.cli.display import Display, console
-from bisector.commands import check, command_lines, dry_run, folder, step, watch
+from bisector.commands import check, command_lines, dry_run, folder, step, verify, watch
 from bisector.commands import plan as plans
 from bisector.core import journal, secrets
 from bisector.core.cache import Cache
@@ -29,7 +29,7 @@ _EXIT_CODES = {"no_regression": 3, "inconclusive": 4}
 def dispatch(parsed: argparse.Namespace) -> int:
     secrets.forget()
     secrets.learn(os.environ)
-    others = {"resume": _resume, "report": _report, "doctor": _doctor}
+    others = {"resume": _resume, "verify": _verify, "report": _report, "doctor": _doctor}
     others |= {"workloads": listings.workloads, "cache": listings.cache}
     if parsed.command in others:
         return others[parsed.command](settings.from_flags(parsed))
@@ -88,7 +88,7 @@ def _job(request: Request) -> int:
         print(f"Interrupted. What is known is in {out / 'report.md'}\n{go_on}", file=sys.stderr)
         raise
     _show(report, out, request.json)
-    if request.base:
+    if request.base or request.verifies:
         check.summarise(out)
         return check.exit_code(report)
     return _EXIT_CODES.get(report["verdict"], 0)
@@ -115,6 +115,11 @@ def _doctor(flags: dict[str, Any]) -> int:
 
 def _resume(flags: dict[str, Any]) -> int:
     return _job(resuming.request_in(Path(str(flags.pop("folder"))).absolute(), flags))
+
+
+def _verify(flags: dict[str, Any]) -> int:
+    out, rev = verify.search_in(Path(str(flags.pop("folder"))).absolute()), flags.pop("rev")
+    return _job(verify.as_search(resuming.request_in(out, {"max_time": None, **flags}), rev))
 
 
 def _report(flags: dict[str, Any]) -> int:

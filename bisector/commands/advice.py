@@ -1,6 +1,7 @@
 """What to try next, when a search ends without a commit to blame."""
 
 import math
+import shlex
 import statistics
 from dataclasses import replace
 
@@ -32,14 +33,27 @@ def for_findings(plan: Plan, task: Task, found: Findings, unbuilt: list[Step]) -
         return _other_metrics(plan, task, found) + _elsewhere(plan, task, found)
     if found.verdict == "gradual":
         text = "Look for smaller steps, at the cost of more runs."
-        return [_try(request, text, min_change=request.min_change / 3)]
+        return [_try(request, text, min_change=request.min_change / 3), *_to_verify(task)]
     if found.verdict == "inconclusive" and found.reason != "no_commit":
         more = f"About {found.runs_to_settle} more runs" if found.runs_to_settle else "More runs"
         text = f"The runs vary too much. {more} would settle it at this noise; a quieter machine "
         text += "(see `mxbisect doctor`), a longer workload or a larger --min-change takes fewer."
         larger = _try(request, text, min_change=min(0.5, request.min_change * 2))
         return [*_other_metrics(plan, task, found), larger]
-    return [_through_the_commits(request, step) for step in unbuilt]
+    advice = [_through_the_commits(request, step) for step in unbuilt]
+    return advice + (_to_verify(task) if found.steps else [])
+
+
+def _to_verify(task: Task) -> list[Advice]:
+    request = task.request
+    if request.find == "fix" or request.good_env:
+        return []
+    words = ["mxbisect", "verify", str(task.journal.out)]
+    if not (request.repo or request.builds_its_own or task.project.origin.is_at_hand):
+        text = "To see how much another release wins back, or a fix in a clone (`.`):"
+        return [Advice(text=text, command=shlex.join([*words, "REV"]))]
+    text = "To see how much a fix in your working tree wins back:"
+    return [Advice(text=text, command=shlex.join(words))]
 
 
 def _try(request: Request, text: str, **changes: object) -> Advice:

@@ -27,11 +27,12 @@ def that_matter(plan: Plan, paths: Iterable[str]) -> list[str]:
 def left_out(plan: Plan) -> list[str]:
     """A note, where HEAD or its branch is named and the working tree has changes that matter."""
     request = plan.context.request
-    if plan.source.kind != "commit" or request.pinned or working_tree.NAME in request.names:
+    names = request.revs[2:] if request.verifies else [] if request.pinned else request.names
+    if plan.source.kind != "commit" or working_tree.NAME in names:
         return []
     repo = plan.project.repo
     branch = repo.clone.maybe("symbolic-ref", "-q", "--short", "HEAD")
-    name = next((name for name in request.names if name in ("HEAD", "@", branch)), None)
+    name = next((name for name in names if name in ("HEAD", "@", branch)), None)
     if not (name and repo.working_copy):
         return []
     # The files that options name are read from the disk, whatever the revision.

@@ -4,7 +4,7 @@ import itertools
 import math
 
 from bisector.candidates.source import Candidate
-from bisector.commands import command_lines
+from bisector.commands import command_lines, tables
 from bisector.commands.plan import Plan
 from bisector.commands.portable import portable
 from bisector.core.errors import UserError
@@ -70,7 +70,8 @@ def run(plan: Plan, task: Task) -> None:
         journal.note("No one toolchain suits all of these, so a difference may be the toolchain's.")
     rows = [Arm(c, variant) for variant in variants(plan) for c in candidates]
     rows += [Arm(Candidate("command", command), Variant()) for command in request.against]
-    title, stage = "Releases" if sweep else "Side by side", " ".join(["rows", *plan.source.edition])
+    title = ("Releases" if plan.source.kind == "wheel" else "History") if sweep else "Side by side"
+    stage = " ".join(["rows", *plan.source.edition])
     journal.add_once(StageOpened(stage, title, plan.source.kind, "", len(rows), evidence=False))
     for position in range(len(rows)) if request.retry else ():
         journal.add(Withdrawn(stage, position, "asked"))
@@ -84,13 +85,19 @@ def run(plan: Plan, task: Task) -> None:
         rivals = _rivals(rounds, sweep)
         changes = filter(None, (rounds.change(*pair) for pair in rivals.items()))
         settled = all(_is_settled(change, request.min_change) for change in changes)
-        if done >= _FEWEST_ROUNDS and settled and not request.rounds:
+        if (
+            done >= _FEWEST_ROUNDS
+            and settled
+            and not request.rounds
+            and _is_suite_settled(rounds, rivals)
+        ):
             break
         rounds.play(done, rivals if has_room else {})
         for command in request.against:
             _check_outside(task, command)
     versus = {str(at): rounds.change(at, rival) for at, rival in _rivals(rounds, sweep).items()}
     verdict = Concluded("measured", stage, command_lines.line(request))
+    verdict.tables = {str(at): t for at, t in tables.of(rounds, _rivals(rounds, sweep)).items()}
     verdict.portable = portable(plan)
     verdict.versus = {at: change for at, change in versus.items() if change}
     doubts = (_doubt(task, rounds, *pair) for pair in _rivals(rounds, sweep).items())
@@ -165,6 +172,11 @@ def _rivals(rounds: Rounds, sweep: bool) -> dict[int, int]:
     return {
         at: before for before, at in itertools.pairwise(working) if variant[before] == variant[at]
     }
+
+
+def _is_suite_settled(rounds: Rounds, rivals: dict[int, int]) -> bool:
+    suites = (table for table in tables.of(rounds, rivals).values() if table[1:])
+    return all(row["status"] != "unsettled" for table in suites for row in table)
 
 
 def _is_settled(change: Change, smallest: float) -> bool:

@@ -3,13 +3,13 @@
 import re
 import shlex
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import bisector
-from bisector.commands import bisection, changes, check, command_lines, comparison, live
+from bisector.commands import bisection, changes, check, command_lines, comparison, live, verify
 from bisector.commands import identity as identities
 from bisector.commands.forecast import Forecast
 from bisector.commands.plan import Plan
@@ -20,6 +20,7 @@ from bisector.core.context import Context
 from bisector.core.errors import Cancelled, Failure, UserError
 from bisector.core.events import Built, Event, Pairing, Run, SetUp, Started, Stopped
 from bisector.core.journal import Journal
+from bisector.core.request import Request
 from bisector.history import working_tree
 from bisector.narrow.task import Task
 from bisector.report import assemble, bisect_log
@@ -32,13 +33,16 @@ _publishing = threading.Lock()
 def output_folder(plan: Plan) -> Path:
     """The same search gets the same folder, so that asking again resumes it."""
     request = plan.context.request
-    return Path(request.out) if request.out else inside(Path(request.cwd, "mxbisect-out"), plan)
+    if request.out:
+        return Path(request.out)
+    return inside(Path(request.verifies or Path(request.cwd, "mxbisect-out")), plan)
 
 
 def inside(top: Path, plan: Plan) -> Path:
     request, identity = plan.context.request, identities.of(plan)
     words = [] if request.command == "run" else [request.command]
     words += [*(request.names or plan.revs)[:3], "run" if request.run else plan.workload.title]
+    words = ["verify", request.revs[-1]] if request.verifies else words
     words = ["tree" if word == working_tree.NAME else word for word in words]
     name = "-".join(re.sub(r"[^\w.]+", "_", word)[:20] for word in words)
     for folder in sorted(top.glob(f"{name}-*"), key=lambda folder: -folder.stat().st_mtime):
@@ -81,17 +85,17 @@ def run(plan: Plan, out: Path) -> Report:
     if (out / nights.NAME).exists():
         raise UserError(f"{out} holds a watch. Use another --out.")
     with closing(Journal(out, context.progress, request.ignore_env)) as journal:
-        if not request.out:
+        if not (request.out or request.verifies):
             (out.parent / ".gitignore").write_text("*\n")
         _begin(plan, journal)
-        if request.command == "run":
+        if request.command == "run" and not request.verifies:
             journal.listeners.append(live.Live(journal, context.progress, publish))
         try:
             with _task(plan, journal) as task, _time_limit(context):
                 if request.base and not check.nothing_matters(plan):
                     journal.listeners.append(forecast := Forecast(plan, journal))
                     forecast.begin()
-                plan.carried_out((bisection if request.command == "run" else comparison).run, task)
+                plan.carried_out(_work(request), task)
         except Cancelled:
             journal.add(Stopped("--max-time ran out."))
         except BaseException as error:
@@ -103,6 +107,12 @@ def run(plan: Plan, out: Path) -> Report:
                 publish(journal)
             raise
         return publish(journal)
+
+
+def _work(request: Request) -> Callable[[Plan, Task], None]:
+    if request.command != "run":
+        return comparison.run
+    return verify.run if request.verifies else bisection.run
 
 
 def _begin(plan: Plan, journal: Journal) -> None:

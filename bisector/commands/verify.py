@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from bisector.commands import check, command_lines
+from bisector.commands import command_lines
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
 from bisector.core import nights
@@ -97,7 +97,7 @@ def run(plan: Plan, task: Task) -> None:
         Ends(task, plan.source, (stage.line[0], stage.line[1]), variant).settle()
     said = Concluded("measured", found.stage, None, ends=found.ends)
     said.searched = {journal.metric.name: found.verdict}
-    rows = assemble.benchmarks_of([*journal.all, said])
+    rows = assemble.assemble(assemble.Outline([*journal.all, said]), "")["benchmarks"]
     if not any(row["status"] == "slower" for row in rows):
         said.doubt = _doubt(plan, task, stage, found, rows, search)
         said.verdict = "inconclusive" if said.doubt else "no_regression"
@@ -147,7 +147,3 @@ def _doubt(
         if not again.run().steps:
             return "The search's own bad end isn't slower here and now, so no fix can be shown."
     return against_clearing(task, stage.variant, found)
-
-
-def exit_code(report: Report) -> int:
-    return check.exit_code(report)

@@ -159,7 +159,7 @@ class _Call:
         if self.watch.nights:
             night.notes.append("No earlier revision could be measured, so this wasn't judged.")
         if self.is_done:
-            tonight.start(report["benchmarks"])
+            tonight.start(report["measurements"][0].get("benchmarks", []))
             night.notes.append("This is the baseline. Later calls judge what comes after it.")
 
     def _hold(self, tonight: Tonight, baseline: str, names: list[str], since: str) -> None:

@@ -17,6 +17,7 @@ from bisector.core.records import (
     MendedStep,
     Metric,
     Portable,
+    Recovery,
     Revision,
     Undone,
     Verdict,
@@ -267,6 +268,8 @@ class Concluded(Event, tag="verdict"):
     account: list[AccountPart] = []
     searched: dict[str, Verdict] = {}  # in a suite: the benchmarks that had a search of their own
     finished: bool = True
+    tables: dict[str, list[BenchmarkRow]] = {}  # of a comparison, by position
+    recovery: Recovery | None = None  # from `verify`
 
 
 class Explained(Event, tag="evidence"):

@@ -96,6 +96,14 @@ class BenchmarkRow(TypedDict):
     after: float | None
 
 
+class Recovery(TypedDict):
+    """The share of a search's loss that `rev` wins back: of all, and by benchmark."""
+
+    rev: str
+    whole: float | None
+    benchmarks: dict[str, float]
+
+
 class MendedStep(TypedDict):
     """A slowdown that the search met, but that is no reason for the bad end to be slow."""
 

@@ -34,6 +34,7 @@ class Request:
     revs: list[str] = field(default_factory=list)  # of `compare`
     pinned: list[str] = field(default_factory=list)  # what the names meant when it was begun
     began_on_cpu: bool = False  # so it stays there, whatever a GPU can do by now
+    verifies: str = ""  # the folder of the search whose ends are the first two of `revs`
     deepen: bool = False  # the clone is too shallow for the job, so the rest is fetched
     args: list[str] = field(default_factory=list)  # what follows `--`
 

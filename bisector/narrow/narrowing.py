@@ -90,12 +90,12 @@ def _for_step(task: Task, gap: Gap, step: Step) -> Moves:
 def _for_ends(task: Task, gap: Gap) -> Moves:
     """The two ends of the search, or a stretch that may hide a step."""
     yield from openers.ends_into_line(task, gap)
-    if not gap.parent and gap.found and (why := _against_clearing(task, gap.on.variant, gap.found)):
+    if not gap.parent and gap.found and (why := against_clearing(task, gap.on.variant, gap.found)):
         yield Doubted(why)
     yield Unsettled()
 
 
-def _against_clearing(task: Task, variant: Variant, found: Findings) -> str | None:
+def against_clearing(task: Task, variant: Variant, found: Findings) -> str | None:
     assert found.source
     FigureChecks(task, found.source, variant, found).warn_of_spread()
     for checks in (FigureChecks, DependenceChecks) if found.verdict == "no_regression" else ():

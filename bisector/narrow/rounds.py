@@ -90,15 +90,19 @@ class Rounds:
         candidate, variant = self.arms[position]
         self.task.record(self.stage, position, candidate, run, variant.label)
 
-    def _in_turns(self, position: int, rival: int) -> list[tuple[float | None, float | None]]:
-        theirs = {run.pair: run.value for run in self.runs(rival) if run.pair}
-        return [(theirs[run.pair], run.value) for run in self.runs(position) if run.pair in theirs]
+    def _in_turns(self, position: int, rival: int) -> list[tuple[Run, Run]]:
+        theirs = {run.pair: run for run in self.runs(rival) if run.pair}
+        return [(theirs[run.pair], run) for run in self.runs(position) if run.pair in theirs]
+
+    def duels(self, position: int, rival: int) -> list[tuple[Run, Run]]:
+        """The rival's and its own, side by side: from turns if it has had them, else by round."""
+        whole = ([run for run in self.runs(at) if not run.pair] for at in (rival, position))
+        both = self._in_turns(position, rival) if self.task.measurer.takes_turns() else []
+        return both or list(zip(*whole, strict=False))
 
     def figures(self, position: int, rival: int) -> list[tuple[float, float]]:
-        """The rival's and its own, side by side: from turns if it has had them, else by round."""
-        whole = ([run.value for run in self.runs(at) if not run.pair] for at in (rival, position))
-        both = self._in_turns(position, rival) if self.task.measurer.takes_turns() else []
-        return [(old, new) for old, new in both or zip(*whole, strict=False) if old and new]
+        both = self.duels(position, rival)
+        return [(old.value, new.value) for old, new in both if old.value and new.value]
 
     def change(self, position: int, rival: int) -> Change | None:
         if len(both := self.figures(position, rival)) < 2:

@@ -137,7 +137,7 @@ class Ends:
         for at, metric in enumerate(followed.metrics):
             if followed.is_minor[at] and not survey.worse[at]:
                 continue
-            rows.append(row := _row(metric, good, bad))
+            rows.append(row := plain_row(metric, good, bad))
             if not math.isnan(loss := float(survey.losses.typical[at])):
                 middle, margin = followed.signs[at] * loss, margins[at]
                 row["change"] = math.expm1(middle)
@@ -146,10 +146,10 @@ class Ends:
                     row["status"] = suite_figures.direction(metric, middle)
                 elif survey.cleared[at]:
                     row["status"] = "same"
-        return rows + [_row(metric, good, bad) for metric in followed.others]
+        return rows + [plain_row(metric, good, bad) for metric in followed.others]
 
 
-def _row(metric: Metric, good: Sequence[Run], bad: Sequence[Run]) -> BenchmarkRow:
+def plain_row(metric: Metric, good: Sequence[Run], bad: Sequence[Run]) -> BenchmarkRow:
     """With the status that is plain where no ratio can be taken."""
     name = metric.name
     sides = ([run.figures[name] for run in runs if name in run.figures] for runs in (good, bad))

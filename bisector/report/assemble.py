@@ -92,6 +92,8 @@ def assemble(journal: Outline, resume: str, running: bool = False) -> shape.Repo
         "unexplained": _change(verdict.unexplained) if verdict.unexplained else None,
         "project": {k: v for set_up in set_ups for k, v in set_up.project.items()},
         "aliases": {k: v for set_up in set_ups for k, v in set_up.aliases.items()},
+        "recovered": verdict.recovery["whole"] if verdict.recovery else None,
+        "recovery": verdict.recovery,
         "portable": verdict.portable,
         "mended": verdict.mended,
         "doubt": verdict.doubt,
@@ -237,6 +239,8 @@ def _measurements(journal: Outline, verdict: events.Concluded) -> list[shape.Mea
                 for name in names
             },
         }
+        if table := verdict.tables.get(str(position)):
+            row["benchmarks"] = table
         if curves := [run.memory for run in runs if run.memory]:
             row["memory"] = [list(point) for point in curves[-1]]
         if any(run.reason == KILLED for run in runs):

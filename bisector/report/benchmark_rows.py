@@ -12,6 +12,8 @@ def of(
     request = journal.of(Started)[-1].request
     sought: Status = "faster" if request.find == "fix" else "slower"
     searched = verdict.searched
+    if request.command == "compare" and len(verdict.tables) == 2:
+        return [*verdict.tables.values()][1]
     if tables := journal.of(Surveyed):
         rows = [row.copy() for row in tables[-1].benchmarks]
     elif ends and request.command == "run":

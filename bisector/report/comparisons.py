@@ -1,6 +1,6 @@
 """The answers of `compare` and `sweep`. Each takes the rows that have a figure."""
 
-from bisector.report import figures
+from bisector.report import figures, side_by_side
 from bisector.report.clauses import change, end_to_end, judged, some
 from bisector.report.names import name, row_name
 from bisector.report.phrase import Phrase, say
@@ -25,12 +25,13 @@ def compare(report: Report, rows: list[Measurement]) -> list[Phrase]:
     if level := [row for row in others if not row["step"] and row not in unsettled[:3]]:
         listing = some([say(row_name(report, row), f" ({_figure(report, row)})") for row in level])
         lines.append(say("No clear difference from ", first, " was found for ", listing, "."))
-    return [*_doubt(report), *lines]
+    return [*doubt(report), *lines]
 
 
 def sweep(report: Report, rows: list[Measurement]) -> list[Phrase]:
     what = "the speed" if figures.is_speed(report["metric"]) else judged(report)
-    releases = figures.count(len({row["rev"] for row in rows}), "release")
+    noun = "release" if side_by_side.are_releases(report) else "commit"
+    releases = figures.count(len({row["rev"] for row in rows}), noun)
     span = say(f"Across {releases} from ", name(report, rows[0]["rev"]), " to ")
     span += say(name(report, rows[-1]["rev"]), f", {what} ")
     steps: list[tuple[float, Phrase]] = []
@@ -49,11 +50,11 @@ def sweep(report: Report, rows: list[Measurement]) -> list[Phrase]:
         _, largest = max(steps, key=lambda step: step[0])
         opening = say(span, f"changed {len(steps)} times; at the largest step, ", largest)
         lines = [opening, *(sentence for _, sentence in steps)]
-    return [*_doubt(report), *lines, *end_to_end(report)]
+    return [*doubt(report), *lines, *end_to_end(report)]
 
 
-def _doubt(report: Report) -> list[Phrase]:
-    return [say(doubt)] if (doubt := report.get("doubt")) else []
+def doubt(report: Report) -> list[Phrase]:
+    return [say(why)] if (why := report.get("doubt")) else []
 
 
 def _at_most(report: Report, row: Measurement) -> str:

@@ -3,7 +3,7 @@
 from jinja2 import Environment
 from markupsafe import Markup, escape
 
-from bisector.report import benchmarks, charts, plots, redact, series, units
+from bisector.report import benchmarks, charts, plots, redact, series, side_by_side, units
 from bisector.report.phrase import Phrase
 from bisector.report.shape import Report
 from bisector.report.templating import environment, templates
@@ -22,7 +22,9 @@ def render(report: Report) -> str:
     env = _for_pages(environment(report, autoescape=True))
     env.globals["plots"] = plots
     lines = [(view, line) for view in benchmarks.views(report) for line in series.charted(view)]
-    return env.get_template("report.html.j2").render(charts=charts, lines=lines)
+    trends = side_by_side.charts(report)
+    page = env.get_template("report.html.j2")
+    return page.render(charts=charts, lines=[] if trends else lines, trends=trends)
 
 
 def pages() -> Environment:

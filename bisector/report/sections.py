@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from itertools import islice
 
 from bisector.core.evidence import Evidence
-from bisector.report import benchmarks, clauses, entries, figures, names, series, wording
+from bisector.report import (
+    benchmarks,
+    clauses,
+    entries,
+    figures,
+    names,
+    series,
+    side_by_side,
+    wording,
+)
 from bisector.report.figures import count, number, quantity, scaled
 from bisector.report.phrase import Phrase, say, styled
 from bisector.report.shape import Measurement, Report
@@ -77,6 +86,8 @@ def account(report: Report) -> Table:
 
 
 def suite(report: Report) -> Table:
+    if side_by_side.is_suite(report):
+        return Table("Benchmarks", *side_by_side.table(report))
     return Table("Benchmarks", *benchmarks.table(report, benchmarks.rows(report)))
 
 

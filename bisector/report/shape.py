@@ -14,6 +14,7 @@ from bisector.core.records import (
     Lines,
     MendedStep,
     Portable,
+    Recovery,
     Revert,
     Revision,
     Submodule,
@@ -105,8 +106,9 @@ class ReportedStage(_LaterInStage):
 
 
 class _LaterInMeasurement(TypedDict, total=False):
-    """Only where memory is judged."""
+    """Only in a comparison, or where memory is judged."""
 
+    benchmarks: list[BenchmarkRow]  # every one, against the same row as `versus`
     memory: list[list[float]]  # seconds and MiB, over the last run
     killed: bool  # its `timeouts` are runs that the kernel killed for memory
 
@@ -153,6 +155,8 @@ class _LaterInReport(TypedDict, total=False):
     account: list[AccountPart]  # the product of each `1 + change` is that of `ends`
     benchmarks: list[BenchmarkRow]  # every one that a run prints, from end to end
     units: dict[str, str]  # of the `figures` in the measurements, by name
+    recovered: float | None  # from `verify`, as is the next: the share of the loss that is won back
+    recovery: Recovery | None
     portable: Portable | None
     mended: list[MendedStep]
     doubt: str | None  # why an inconclusive search can't be trusted, where noise isn't the reason

@@ -16,6 +16,7 @@ from bisector.report import (
     sections,
     series,
     shell,
+    side_by_side,
     units,
     wording,
 )
@@ -65,9 +66,12 @@ def _suite(console: Console, report: Report) -> None:
     rows = benchmarks.rows(report)
     if len(rows) > OTHER_ROWS:
         rows = [row for row in rows if row["status"] != "same"][:OTHER_ROWS]
-    if not rows:
+    if side_by_side.is_suite(report):
+        head, cells = side_by_side.table(report, OTHER_ROWS)
+    elif rows:
+        head, cells = benchmarks.table(report, rows)
+    else:
         return
-    head, cells = benchmarks.table(report, rows)
     lines = [head, *([_elide(flat(cell), 60) for cell in row] for row in cells)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     _print(console, "")

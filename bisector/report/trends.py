@@ -76,7 +76,7 @@ def trend(
     better = f"{'higher' if metric['higher_is_better'] else 'lower'} is better"
     return Trend(
         name=metric["name"],
-        axis=", ".join(filter(None, [unit, better, scale.log and "log scale"])),
+        axis=", ".join(filter(None, [unit, better, "log scale" * scale.log])),
         latest=figures.scaled(drawn[max(drawn)], unit),
         ticks=[(y(value), text) for value, text in ticks[:: 1 + (len(ticks) > _MOST_TICKS)]],
         line=[(x(at), y(value)) for at, value in drawn.items()],

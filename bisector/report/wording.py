@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bisector.core.records import MendedStep
 from bisector.core.versions import final_releases
-from bisector.report import benchmarks, comparisons, figures, names
+from bisector.report import benchmarks, comparisons, figures, names, recovery, side_by_side
 from bisector.report.clauses import between, both_ends, change, end_to_end, judged, some
 from bisector.report.figures import certainty, count, percent, quantity
 from bisector.report.names import describe, name
@@ -28,8 +28,10 @@ class Answer:
 
 def answer(report: Report) -> Answer:
     measured = [row for row in report["measurements"] if row["value"] is not None]
-    is_suite = bool(benchmarks.rows(report))
-    if report["culprits"]:
+    is_suite = report["command"] == "run" and bool(benchmarks.rows(report))
+    if recovered := report.get("recovery"):
+        lines = recovery.answer(report, recovered)
+    elif report["culprits"]:
         lines = _in_a_suite(report) if is_suite else _culprits(report)
     elif (doubt := report.get("doubt")) and report["verdict"] != "measured":
         lines = [say(doubt), *_suspects(report, "The change lies ")]
@@ -37,6 +39,8 @@ def answer(report: Report) -> Answer:
         lines = [say("Nothing that the benchmark depends on has changed, so nothing was measured.")]
     elif not measured and not report["ends"]:
         lines = [_nothing_measured(report)]
+    elif measured[1:] and side_by_side.is_suite(report):
+        lines = [*comparisons.doubt(report), *side_by_side.answer(report)]
     elif report["command"] == "compare" and measured:
         lines = comparisons.compare(report, measured)
     elif report["command"] == "sweep" and measured:
@@ -62,6 +66,8 @@ def _title(report: Report) -> str:
         return "No answer yet"
     if report["culprits"] and all(culprit.get("provisional") for culprit in report["culprits"]):
         return "Found on lean builds, and not yet confirmed"
+    if report.get("recovery"):
+        return recovery.TITLES[report["verdict"]]
     causes = {culprit["cause"] for culprit in report["culprits"]}
     if any(culprit["revert"] == "refuted" for culprit in report["culprits"]):
         return "A step was found, but its cause is in doubt"
