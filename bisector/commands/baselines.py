@@ -104,8 +104,10 @@ class Tonight:
         name, fresh = row["name"], Followed(row["unit"], row["higher_is_better"], 0.0, since)
         one = self.watch.benchmarks.setdefault(name, fresh)
         one.unit, one.latest = row["unit"], row["after"] or one.latest
-        then = self._level(since, name) or row["before"]
-        if then and row["change"] is not None:
+        if row["before"] and not self._level(since, name):  # that night's own run wasn't kept
+            for night in (night for night in self.watch.nights if night.rev == since):
+                night.levels[name] = row["before"]
+        if (then := self._level(since, name)) and row["change"] is not None:
             self.night.levels[name] = float(f"{then * (1 + row['change']):.5g}")
         elif row["status"] == "new" and row["after"]:
             self.night.levels[name] = row["after"]
