@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 
 _FEWEST_ROUNDS = 5  # from which their scatter says something
 _LEAST_PART = 0.25  # of the usual time, so that a cost which comes every so many steps is met
@@ -32,37 +33,68 @@ def brief(starting: float) -> float:
     return min(1.0, max(_LEAST_PART, 2 * starting))
 
 
+class Turn(NamedTuple):
+    """`computed` is its time on a core, if it did nothing but compute on one thread; else 0."""
+
+    seconds: float
+    steps: float
+    computed: float = 0.0
+
+
 @dataclass
 class Tally:
     """The workload would have run for `seconds` and `fewest` steps alone.
 
     Each process has a speed of its own, which no number of turns averages out. So the pair ends
-    once its ratio is known to within `enough`. It took `starting` seconds to get ready: once its
-    turns have cost more than that, a new pair tells more for the time, and a larger error will do.
+    once its ratio is known to within `enough`. It took `starting` seconds to get ready: until its
+    turns have cost as much, it is worth keeping warm. After that, a new pair tells more for the
+    time, and a larger error will do.
     """
 
     seconds: float
     fewest: int
     enough: float
     starting: float
-    turns: tuple[list[tuple[float, float]], ...] = field(default_factory=lambda: ([], []))
+    turns: tuple[list[Turn], ...] = field(default_factory=lambda: ([], []))
 
-    def add(self, side: int, seconds: float, steps: float) -> None:
-        self.turns[side].append((seconds, steps))
+    def add(self, side: int, turn: Turn) -> None:
+        self.turns[side].append(turn)
 
     def is_complete(self) -> bool:
-        if min(sum(steps for _, steps in side) for side in self.turns) < self.fewest:
+        if min(sum(turn.steps for turn in side) for side in self.turns) < self.fewest:
             return False
-        spent = sum(seconds for side in self.turns for seconds, _ in side) / 2
-        if spent >= self.seconds:
+        spent = sum(turn.seconds for side in self.turns for turn in side) / 2
+        if len(self.turns[0]) < _FEWEST_ROUNDS or spent < _LEAST_PART * self.seconds:
+            return spent >= self.seconds
+        if spent >= max(self.seconds, self.starting / 2):
             return True
-        if spent < _LEAST_PART * self.seconds or len(self.turns[0]) < _FEWEST_ROUNDS:
-            return False
-        ratios = [math.log(a / b * n / m) for (a, m), (b, n) in zip(*self.turns, strict=True)]
-        mean = statistics.fmean(ratios)
-        error = math.dist(ratios, [mean] * len(ratios)) / (len(ratios) - 1)
+        mean, error = _log_ratio(self._rounds())
         outlived = max(1.0, 2 * spent / self.starting)
         return error < max(self.enough * math.sqrt(outlived), abs(mean) / _PLAIN)
+
+    def own_share(self, side: int) -> float:
+        """Of the time by its clock. For the rest, some other program had its core."""
+        own = sum(turns[side].seconds for turns in self._rounds())
+        return own / sum(turn.seconds for turn in self.turns[side])
+
+    def _rounds(self) -> list[tuple[Turn, ...]]:
+        """Two turns that only computed are timed by the processor, unless that is less steady,
+        as it is for one that spins until a GPU or a clock is ready."""
+        by_clock = list(zip(*self.turns, strict=True))
+        by_processor = [
+            tuple(turn._replace(seconds=turn.computed) for turn in both)
+            if all(turn.computed for turn in both)
+            else both
+            for both in by_clock
+        ]
+        return min(by_clock, by_processor, key=lambda rounds: _log_ratio(rounds)[1])
+
+
+def _log_ratio(rounds: Sequence[tuple[Turn, ...]]) -> tuple[float, float]:
+    """Of the two sides' times for a step, and its standard error."""
+    ratios = [math.log(a.seconds / b.seconds * b.steps / a.steps) for a, b in rounds]
+    mean = statistics.fmean(ratios)
+    return mean, math.dist(ratios, [mean] * len(ratios)) / max(1, len(ratios) - 1)
 
 
 @dataclass

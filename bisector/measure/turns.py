@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 
 from bisector.measure.sharing import Contacts
-from bisector.measure.tally import Patience, Tally
+from bisector.measure.tally import Patience, Tally, Turn
 from bisector.runners.base import Finished, Job, Runner
 from bisector.runners.family import Family
 from bisector.runners.pausing import Guard, Pauser
@@ -66,6 +66,7 @@ class Player:
     def __init__(self, index: int, side: Side, folder: Path, guard: Guard) -> None:
         self.index, self.side, self.folder = index, side, folder
         self.seconds, self.turns, self.waits = 0.0, 0, 0
+        self.own_share = 1.0  # of the time that its steps took by its own clock
         self.family, self.contacts, self.patience = Family(), Contacts(), Patience()
         self.pauser, self.memory = Pauser(self.family, guard), MemoryWatch(self.family, False)
         self.ending: Future[Finished] = Future()
@@ -174,7 +175,7 @@ def _players(
             job = player.side.job
             job = replace(
                 gate(job, player.folder),
-                timeout=job.timeout and 3 * job.timeout,  # its clock runs on while it waits
+                timeout=job.timeout and 5 * job.timeout,  # its clock runs on while it waits
                 cancel=cancel,
                 tick=partial(_pass_on, job.cancel, cancel),
             )
@@ -200,7 +201,7 @@ def by_steps(
 
     with _players(runner, sides, terms, told) as started:
         players = [player for player, _ in started]
-        seconds, fewest, core = started[0][1].split()
+        seconds, fewest, _, core = started[0][1].split()
         tally = Tally(float(seconds), int(fewest), enough, sum(one.seconds for one in players))
         while not tally.is_complete():
             due = [(player, True) for player in random.sample(players, 2)]
@@ -211,11 +212,12 @@ def by_steps(
                         player.say(core)
                     said = player.hear(_uneven(_CUT) if may_cut else math.inf)
                 if said:
-                    took, made, core = said.split()
-                    tally.add(player.index, float(took), int(made))
+                    *numbers, core = said.split()
+                    tally.add(player.index, Turn(*map(float, numbers)))
                 else:
                     due.append((player, False))
         for player in players:
+            player.own_share = tally.own_share(player.index)
             player.memory.look()
             with player.turn():
                 player.say(b"q")

@@ -14,7 +14,7 @@ from support.cli import until
 from support.repos import project, searching
 
 from bisector.core import assets
-from bisector.measure.tally import Tally, enough
+from bisector.measure.tally import Tally, Turn, enough
 from bisector.measure.turns import Side, Terms, by_steps
 from bisector.runners.base import Job
 from bisector.runners.local import LocalRunner
@@ -157,6 +157,7 @@ core, seen = ctypes.CDLL(None).sched_getcpu, []
 def compute(seconds):
     end = time.process_time() + seconds
     while time.process_time() < end: pass
+{before}
 for _ in steps(0, {count}):
     first, began, own = core(), time.monotonic(), clock()
     {step}
@@ -165,9 +166,9 @@ for _ in steps(0, {count}):
 print(json.dumps(seen))"""
 
 
-def stepped(folder, step, may_cut, count=3):
+def stepped(folder, step, may_cut, count=3, before=""):
     """What both sides saw of each step, in the order in which those began."""
-    argv = [sys.executable, "-c", STEPPER.format(step=step, count=count)]
+    argv = [sys.executable, "-c", STEPPER.format(step=step, count=count, before=before)]
     side = Side(Job(argv, folder, {"PYTHONPATH": str(assets.WORKLOADS / "site")}), nullcontext)
     players = by_steps(LocalRunner(), [side, side], Terms(folder), 0.0, may_cut)
     seen = [one for player in players for one in json.loads(player.done.output)]
@@ -204,7 +205,7 @@ def test_a_turn_begins_on_the_core_where_the_last_ended_and_may_use_them_all(tmp
 
 def test_quick_steps_are_counted_singly_however_each_side_batches_them(tmp_path, monkeypatch):
     counts, add = [], Tally.add
-    monkeypatch.setattr(Tally, "add", lambda *told: (counts.append(told[-1]), add(*told)))
+    monkeypatch.setattr(Tally, "add", lambda *told: (counts.append(told[-1].steps), add(*told)))
     (tmp_path / "quick.py").write_text("def step(): pass")
     argv = [sys.executable, str(assets.WORKLOADS / "site/_mxbisect_step.py"), "quick.py"]
     by_steps(
@@ -216,8 +217,8 @@ def test_quick_steps_are_counted_singly_however_each_side_batches_them(tmp_path,
 def rounds_taken(ratios, enough=0.01, starting=2.0):
     tally = Tally(seconds=1.0, fewest=3, enough=enough, starting=starting)
     for count, ratio in enumerate(ratios, 1):
-        tally.add(0, 0.01, 1)
-        tally.add(1, 0.01 * ratio, 1)
+        tally.add(0, Turn(0.01, 1))
+        tally.add(1, Turn(0.01 * ratio, 1))
         if tally.is_complete():
             return count
 
@@ -231,6 +232,56 @@ def test_a_pair_ends_early_only_when_more_turns_would_tell_little():
 def test_a_pair_that_was_quick_to_start_gives_way_to_another_sooner():
     assert rounds_taken([0.9, 1.1] * 99, starting=2.0) >= 100
     assert 25 < rounds_taken([0.9, 1.1] * 99, starting=0.1) < 60
+
+
+def test_a_pair_that_was_slow_to_start_is_kept_warm_only_while_its_ratio_is_unclear():
+    assert 390 < rounds_taken([0.7, 1.4] * 999, starting=8.0) < 410
+    assert rounds_taken([1.0, 1.01] * 999, starting=8.0) == 25
+    assert rounds_taken([400, 500], starting=80.0) is None  # too few steps
+    assert rounds_taken([400, 500, 400, 500], starting=80.0) == 3
+
+
+def shares(*rounds):
+    tally = Tally(seconds=1.0, fewest=3, enough=0.01, starting=1.0)
+    for both in rounds:
+        for side, (seconds, computed) in enumerate(both):
+            tally.add(side, Turn(seconds, 1, computed))
+    return tally.own_share(0), tally.own_share(1)
+
+
+def test_time_that_others_took_is_left_out_of_both_sides_or_of_neither():
+    disturbed = [(30, 10), (11, 11)], [(10, 10), (22, 11)]
+    assert shares(*disturbed) == (20 / 40, 22 / 33)
+    assert shares(*disturbed, [(20, 10), (22, 0)]) == (40 / 60, 44 / 55)
+    assert shares([(30, 10), (11, 0)], [(10, 10), (22, 0)]) == (1, 1)
+
+
+def test_steps_that_spin_for_a_set_time_keep_the_clocks_time():
+    assert shares([(10, 3), (11, 11)], [(10, 10), (11, 5)]) == (1, 1)
+
+
+SPINNER = "import hashlib, threading; data = bytes(1 << 26); threading.Thread(daemon=True, target="
+SPINNER += "lambda: [hashlib.sha512(data) for _ in range(99)]).start()"
+
+
+@pytest.mark.parametrize(
+    ("before", "step", "only_computes"),
+    [
+        ("", "pass", True),
+        ("", "time.sleep(0.0001)", False),
+        (SPINNER, "compute(0.05)", False),
+        ("import subprocess; child = subprocess.Popen('true')", "pass", False),
+    ],
+    ids=["computes", "waits", "another thread", "a child"],
+)
+def test_only_a_lone_thread_that_never_waits_tells_its_processor_time(
+    tmp_path, monkeypatch, before, step, only_computes
+):
+    told, add = [], Tally.add
+    monkeypatch.setattr(Tally, "add", lambda *turn: (told.append(turn[-1]), add(*turn)))
+    stepped(tmp_path, f"compute(0.011); {step}", may_cut=False, before=before)
+    assert (median(turn.computed for turn in told) > 0.01) == only_computes
+    assert only_computes or not median(turn.computed for turn in told)
 
 
 def test_pairs_that_scatter_anyway_are_not_measured_finely():
