@@ -106,7 +106,7 @@ class Cli:
             ).parent
         return result
 
-    def events(self, kind, **fields):
+    def events(self, kind, /, **fields):
         path = self.out / "journal.jsonl"
         lines = path.read_text().splitlines(keepends=True) if path.exists() else []
         events = [json.loads(line) for line in lines if line.endswith("\n")]

@@ -124,9 +124,12 @@ class MixedCommits(Guess):
         depth = self._depth(candidate.rev)
         near = sorted(self._built, key=lambda one: abs(self._depth(one.candidate.rev) - depth))
         is_there = self._full.is_built(own.candidate)
-        in_turn = [*self._ready, *[own] * is_there, *near[:2], own]
-        tried.append(next(library for library in in_turn if library not in tried))
-        return True
+        # One that we made, as from half of a commit's hunks, is far likelier to be just broken.
+        is_real = any(self.repo.is_ancestor(candidate.rev, tip) for tip in self._tips)
+        in_turn = [*self._ready, *[own] * is_there, *near[:2], *[own] * is_real]
+        untried = [library for library in in_turn if library not in tried]
+        tried += untried[:1]
+        return bool(untried)
 
     def _own(self, candidate: Candidate) -> Library:
         """The same for commits that differ in their Python alone."""

@@ -40,3 +40,18 @@ def test_a_library_that_had_to_be_built_is_lent_to_the_commits_near_it(mx, tmp_p
     repo.commit(calling("MXStep", 0.01) | offering("MXNew"))
     result = mx(*repo.searching(*FLAGS))
     assert (result.blamed, result.report["counts"]["builds"]) == ([[revs[5]]], 3)
+
+
+@pytest.mark.full
+def test_no_library_is_built_for_a_part_of_the_culprit_that_does_not_run(mx, tmp_path):
+    repo = Shaped(tmp_path)
+    repo.commit({"python/mxnet/setting.txt": "old"}, tag="start")
+    repo.compiled()
+    repo.commit(calling("MXStep"))
+    repo.compiled()
+    asks = "MXStep; assert 'new' in open(__path__[0] + '/setting.txt').read()"
+    culprit = repo.commit(calling(asks, 0.01) | {"python/mxnet/setting.txt": "new"})
+    repo.compiled()
+    result = mx(*repo.searching("--evidence", "lines", "--shortcuts", "mix", good="start"))
+    assert result.blamed == [[culprit]] and mx.events("run", status="skipped")
+    assert len(mx.events("build", kind="commit")) == 2
