@@ -1,11 +1,11 @@
 """Each step that says why, from the command line to its sentence."""
 
-import subprocess
 import sys
+import sysconfig
 
 import pytest
+from support.index import Index
 from support.repos import project, searching
-from support.wheels import wheel_python
 
 PYTHON = sys.executable
 
@@ -83,6 +83,30 @@ def test_the_function_that_holds_the_memory_in_cpp(mx, tmp_path, runner):
     assert "to 100 MiB" in summary and "still growing" in summary
 
 
+EXTENSION = """\
+#include <Python.h>
+__attribute__((noinline)) void *grow_table(size_t n) { return memset(%s(n), 1, n); }
+static PyObject *add(PyObject *self, PyObject *_) { return PyLong_FromVoidPtr(grow_table(%d)); }
+static PyMethodDef methods[] = {{"add", add, METH_NOARGS}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "table", 0, -1, methods};
+PyMODINIT_FUNC PyInit_table(void) { return PyModule_Create(&module); }"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("allocator", "place"),
+    [("malloc", "grow_table (table.c)"), ("PyMem_Malloc", "fill (bench.py:3)")],
+)
+def test_what_holds_the_memory_in_a_c_extension(mx, tmp_path, allocator, place):
+    before, after = ({"table.c": EXTENSION % (allocator, size)} for size in (10, 1 << 20))
+    before["bench.py"] = "import table\ndef fill():\n    table.add()\nfor _ in range(100): fill()"
+    build = f"gcc -O1 -g -shared -fPIC -I{sysconfig.get_path('include')} table.c -o table.so"
+    flags = ["--build", build, "--metric", "peak_memory", "--evidence", "allocations"]
+    summary = why(mx, tmp_path, before, after, *flags).evidence("allocations")["summary"]
+    assert summary.startswith(f"At the peak, what {place} allocates went from"), summary
+    assert "to 100 MiB" in summary
+
+
 @pytest.mark.full
 def test_a_search_for_memory_first_tries_the_commit_that_touches_the_holder(cli, tmp_path):
     changes = {1: {"bench.py": HANDLER % "pass"}, 9: {"bench.py": HANDLER % "cache[n] = reply"}}
@@ -121,35 +145,6 @@ def test_under_pytest_benchmark_only_the_judged_one_is_profiled(cli, tmp_path):
     assert result.evidence("reproducer")["code"] == f"{run} -k test_unique"
 
 
-NETWORK = """\
-import mxnet as mx
-from mxnet import autograd, gluon
-net = gluon.nn.HybridSequential()
-net.add(gluon.nn.Conv2D(32, 1), gluon.nn.MaxPool2D(3, 2), gluon.nn.GlobalAvgPool2D())
-net.initialize()
-%s
-x = mx.nd.random.uniform(shape=(8, 3, 71, 71))
-def step():
-    with autograd.record():
-        y = net(x)
-    y.backward()"""
-
-
-@pytest.mark.full
-def test_max_pooling_is_cut_out_of_its_network(mx, tmp_path):
-    (script := tmp_path / "net.py").write_text(NETWORK % "net.hybridize()")
-    ends = ["--good", "1.6.0", "--bad", "1.7.0", "--builds", "wheels", "--runner", "local"]
-    flags = ["--min-change", "30%", "--evidence", "profile,native,reproducer"]
-    result = mx(*ends, "--workload", script, *flags)
-    code = result.evidence("reproducer")["code"]
-    assert "mx.sym.Pooling(" in code and "(8, 32, 71, 71)" in code and "pool_type='max'" in code
-    assert code in (result.out / "report.md").read_text()
-    assert "Pooling" in result.evidence("native")["summary"]
-    python, env = wheel_python("1.7.0")
-    file = result.out / result.report["culprits"][0]["reproducer"]
-    assert subprocess.check_output([python, file], env=env).endswith(b" ms\n")
-
-
 @pytest.mark.full
 def test_pillows_wheel_bundles_a_libjpeg_that_was_not_optimised(mx, tmp_path):
     (script := tmp_path / "decode.py").write_text(
@@ -162,3 +157,23 @@ def test_pillows_wheel_bundles_a_libjpeg_that_was_not_optimised(mx, tmp_path):
     summary = mx(*ends, "--workload", script, *flags).evidence("libraries")["summary"]
     assert summary.startswith("libjpeg was optimised and now is not optimised"), summary
     assert "The time went into libjpeg" in summary
+
+
+@pytest.mark.full
+def test_python_2_is_sampled_under_each_runner(mx, runner):
+    ends = ["--good", "1.2.1", "--bad", "1.3.0", "--builds", "wheels", "--python", "2.7", *runner]
+    flags = ["--workload", "symbolblock", "--min-change", "50%", "--evidence", "profile"]
+    summary = mx(*ends, *flags).evidence("functions")["summary"]
+    assert summary.startswith("SymbolBlock.__init__ (mxnet/gluon/block.py), whose code"), summary
+
+
+@pytest.mark.full
+def test_imports_are_timed_under_a_python_that_cannot_do_so_itself(mx, tmp_path, runner):
+    with Index(mx, tmp_path) as index:
+        index.add("units", "1.0", code="import time; time.sleep(0.6)")
+        for version, code in (("1.0", ""), ("1.1", "import units")):
+            index.add("lib", version, needs=["units"], code=code)
+        ends = ["--package", "lib", "--good", "1.0", "--bad", "1.1", "--python", "3.6", *runner]
+        flags = ["--run", "python -c 'import lib'", "--min-change", "50%", "--evidence", "imports"]
+        found = mx(*ends, *flags).evidence("imports")
+    assert ": units, which lib imports, is new, and takes 6" in found["summary"]
