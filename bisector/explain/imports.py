@@ -1,9 +1,11 @@
 """Which modules' imports got slower, where that is what changed."""
 
+import statistics
 from pathlib import Path
 
 from bisector.core.events import Explained
 from bisector.core.evidence import Gathered, evidence
+from bisector.explain.sides import runs_beside
 from bisector.narrow import profiling
 from bisector.narrow.findings import Step
 from bisector.narrow.profiling import BothSides
@@ -24,14 +26,13 @@ def applies(task: Task, step: Step) -> bool:
         return metric.name in ("import", "init", "wall")
     items = (item for event in task.journal.of(Explained) for item in event.items)
     is_python = profiling.names_python(task) or any(i["step"] == "functions" for i in items)
-    return is_python and metric.unit == SECONDS.name
+    may_be_python = is_python or "profile" not in task.request.evidence
+    return may_be_python and metric.unit in (SECONDS.name, "") and not metric.higher_is_better
 
 
 def imports(task: Task, step: Step) -> Gathered:
     """One run of each side shows whether imports matter, and only then are more made."""
-    sides = BothSides.of(task, step)
-    change = (sides.value or 0) * sides.change
-    rounds = []
+    sides, change, rounds = BothSides.of(task, step), _seconds_more(task, step), []
     for _ in range(_ROUNDS):
         rounds.append(sides.each("imports", _timed))
         before, after = map(quickest, zip(*rounds, strict=True))
@@ -42,6 +43,14 @@ def imports(task: Task, step: Step) -> Gathered:
         if not change or not _MATTERS < (after.total - before.total) / change < 1 / _MATTERS:
             return Gathered()
     return Gathered([compare_imports(before, after)])
+
+
+def _seconds_more(task: Task, step: Step) -> float:
+    """A bare number is in no known unit, so the whole runs' lengths stand in for it."""
+    if task.journal.metric.unit == SECONDS.name:
+        return (BothSides.of(task, step).value or 0) * step.change.change
+    before, after = ([run.seconds for run in runs] for runs in runs_beside(task, step))
+    return statistics.median(after) - statistics.median(before) if before and after else 0.0
 
 
 def _timed(job: Job, execute: Execute, _: Path) -> Imports:

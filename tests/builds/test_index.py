@@ -10,13 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 from support.index import Index, project
+from support.wheels import SHARED_CACHE
 
-from bisector.builds import environments, requirements
+from bisector.builds import environments, pythons, requirements
 from bisector.builds import index as indexes
 from bisector.builds.environments import Installer, NotInstallable
 from bisector.builds.index import pages
 from bisector.builds.index.dating import AsOf
 from bisector.builds.index.mirror import Mirror
+from bisector.builds.toolchain import Toolchain
 from bisector.builds.workshop import Workshop
 from bisector.core.cache import Cache
 from bisector.core.errors import MachineFault, UserError
@@ -139,7 +141,9 @@ def test_a_plain_version_is_not_met_by_a_local_one(index, install):
     assert [install(f"a=={one}")["a"] for one in ("2.0", "2.0+cpu")] == ["2.0", "2.0+cpu"]
 
 
-def test_a_requirements_file_with_all_that_pip_takes(index, install, tmp_path, monkeypatch):
+@pytest.fixture
+def all_that_pip_takes(index, tmp_path, monkeypatch):
+    """A requirements file that comes to 1.0 of each of `own`, `b`, `c`, `d` and `e`."""
     (folder := tmp_path / "my project").mkdir()
     for path, text in project("own", needs=['c ; extra == "more"']).items():
         (folder / path).parent.mkdir(exist_ok=True)
@@ -154,8 +158,26 @@ def test_a_requirements_file_with_all_that_pip_takes(index, install, tmp_path, m
         lines += [str(absolute), f"index/{relative.name}", "-climits.txt"]
         (folder / "needs.txt").write_text("\n".join(lines))
         monkeypatch.chdir(folder)
-        found = install(file=folder / "needs.txt")
-    assert found == dict.fromkeys(["own", "b", "c", "d", "e"], "1.0")
+        yield folder / "needs.txt"
+
+
+def test_a_requirements_file_with_all_that_pip_takes(install, all_that_pip_takes):
+    assert install(file=all_that_pip_takes) == dict.fromkeys(["own", *"bcde"], "1.0")
+
+
+@pytest.mark.full
+def test_that_file_beside_mxnet_where_pip_installs_it(all_that_pip_takes):
+    cache, toolchain = Cache(SHARED_CACHE), Toolchain(python="3.6")
+    python = pythons.provide(cache, toolchain, all_that_pip_takes, Progress())
+    cache.close()
+    found = python.packages.glob("lib/*/site-packages/*.dist-info")
+    assert {path.stem for path in found} == {f"{name}-1.0" for name in ["own", *"bcde"]}
+
+
+def test_no_index_in_a_requirements_file(index, install, tmp_path):
+    index.add("a", "1.0")
+    (file := tmp_path / "needs.txt").write_text("--no-index\n--find-links index\na")
+    assert install(file=file) == {"a": "1.0"} and not index.asked
 
 
 def test_dependencies_are_of_the_day(index, install):

@@ -39,11 +39,22 @@ def test_a_suite_at_several_sizes_needs_no_more_runs(cli, tmp_path):
     assert "3 times as high at every size, and is linear" in result.evidence("scaling")["summary"]
 
 
+BARE_NUMBER = """\
+import time
+began = time.time()
+import lib
+print(1000 * (time.time() - began))"""
+
+
 @pytest.mark.full
-def test_a_new_import_is_named_with_its_importer(cli, tmp_path):
-    before = {"bench.py": "import lib", "lib.py": ""}
-    after = {"lib.py": "import units", "units.py": "import time; time.sleep(0.6)"}
-    found = why(cli, tmp_path, before, after, "--evidence", "imports").evidence("imports")
+@pytest.mark.parametrize("script", ["import lib", BARE_NUMBER], ids=["wall", "bare number"])
+def test_a_new_import_is_named_with_its_importer(cli, tmp_path, script):
+    before = {"tool": script, "lib.py": "import time; time.sleep(0.1)"}
+    before["start"] = f"{PYTHON} -B tool"  # so that the command shows no sign of Python
+    after = {"lib.py": f"{before['lib.py']}\nimport units"}
+    after["units.py"] = "import time; time.sleep(0.6)"
+    result = why(cli, tmp_path, before, after, "--evidence", "imports", run="sh start")
+    found = result.evidence("imports")
     assert ": units, which lib imports, is new, and takes 6" in found["summary"]
 
 

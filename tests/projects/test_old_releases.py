@@ -56,6 +56,40 @@ def test_a_yanked_post_release_is_not_what_its_release_means(mx, index):
     assert plan["candidates"] == "2 wheels: 1.0, 1.1"
 
 
+def test_a_local_version_is_searched_among_its_own_kind(mx, index):
+    for version in ("1.0", "1.1", "1.2"):
+        for kind in ("", "+cpu", "+rocm"):
+            index.add("a", version + kind)
+    ends = ["--package", "a", "--good", "1.0+cpu", "--bad", "1.2+cpu"]
+    plan = json.loads(mx(*ends, *index.bench("a"), *LOCAL, "--dry-run", "--json").stdout)
+    assert plan["candidates"] == "3 wheels: 1.0+cpu, 1.1+cpu, 1.2+cpu"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "tag", "home", "page"),
+    [
+        ("name", "name==%s", "https://github.com/o/r", "/issues"),
+        ("pkg", "pkg@%s.0", "https://gitlab.com/group/sub/r", "/-/issues"),
+        ("h5py", "h5py-%s", "https://gitlab.com/group/sub/r", ""),
+        ("polars", "py-%s", "https://github.com/o/r", ""),
+    ],
+)
+def test_from_a_releases_links_to_its_tag(cli, tmp_path, name, tag, home, page):
+    repo = Repo(tmp_path / "source")
+    repo.commit(project(name), tag=tag % "1.0")
+    culprit = repo.commit({f"{name}/__init__.py": "SPEED = 0.25"})
+    repo.commit({f"{name}/more.py": ""}, tag=tag % "1.1")
+    repo.commit({f"{name}/__init__.py": "SPEED = 1"}, tag="rs-1.1")
+    cli.env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_VALUE_0": home}
+    cli.env["GIT_CONFIG_KEY_0"] = f"url.{repo.path.as_uri()}.insteadOf"
+    links = ["GitHub, https://github.com/sponsors/me", f"Project, {home}{page}"]
+    with Index(cli, tmp_path) as index:
+        index.releases(name, 1, 0.25, links=links)
+        result = cli("--package", name, *ENDS[2:], *index.bench(name), *LOCAL)
+    assert result.blamed == [[culprit]]
+
+
 @pytest.mark.full
 def test_without_dates_an_end_gets_what_it_declares_if_todays_break_it(mx, index):
     index.releases("b", 1, 1, 1)

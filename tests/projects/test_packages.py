@@ -188,6 +188,8 @@ def test_lists_as_people_have_them(mx, index, tmp_path):
     index.releases(A, 1, 0.5)
     wheel, own = index.add(B, "1.0"), Repo(tmp_path / "own space")
     own.commit(project(C))
+    (tmp_path / "work").mkdir()  # as conda's folders for building are called
+    wheel = wheel.rename(tmp_path / "work" / wheel.name)
     for file, version in (("old.txt", "1.0"), ("new.txt", "1.1")):
         lines = [
             "# made by hand",

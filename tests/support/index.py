@@ -43,11 +43,11 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
 """
 
 
-def _wheel_files(name, version, speed=1, needs=(), code="", home="", tag="py3-none-any"):
+def _wheel_files(name, version, speed=1, needs=(), code="", home="", links=(), tag="py3-none-any"):
     about = f"{name}-{version}.dist-info"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     metadata += [f"Requires-Dist: {need}" for need in needs]
-    metadata += [f"Project-URL: Source, {home}"] if home else []
+    metadata += [f"Project-URL: {link}" for link in [*links, *[f"Source, {home}"] * bool(home)]]
     files = {
         f"{name}/__init__.py": f"VERSION = {version!r}\nSPEED = {speed}\n{code}",
         f"{about}/METADATA": "\n".join(metadata) + "\n",
