@@ -76,9 +76,10 @@ class Plan:
             except StartOver as reason:
                 task.journal.note(str(reason))
             except EndFails as failure:
-                failures.append(failure)
-                if not (other := plan.project.fall_back(failure.rev, failure.reason)):
-                    raise failures[0] from None
+                if not (other := plan.project.supply(failure.rev, failure.cause)):
+                    failures.append(failure)
+                    if not (other := plan.project.fall_back(failure.rev, failure.reason)):
+                        raise failures[0] from None
                 task.journal.note(failure.cause)
                 plan = replace(plan, source=other)
 

@@ -87,4 +87,7 @@ class EndFails(UserError):
         self.cause = f"{candidate.name} {run.reason}: {run.error}"
         log = task.journal.out / run.log
         tail = "\n".join(task.journal.text(run.log).splitlines()[-15:])[-3000:]
-        super().__init__(f"The end {self.cause}\n\n{tail}\n\nThe whole log is {log}")
+        advice = ""
+        if "No module named" in run.error:
+            advice = "If the workload needs another package, list it in a file for --requirements. "
+        super().__init__(f"The end {self.cause}\n\n{tail}\n\n{advice}The whole log is {log}")

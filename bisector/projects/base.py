@@ -80,6 +80,10 @@ class Project(ABC):
         """The ready-made builds that these names stand for; None if commits must be built."""
         return None
 
+    def supply(self, rev: str, error: str) -> Source | None:
+        """After this end failed: the same candidates with what it lacks, if that can be had."""
+        return None
+
     def fall_back(self, rev: str, reason: str) -> Source | None:
         """After this end failed: the same candidates made in another way, if one is left."""
         return None

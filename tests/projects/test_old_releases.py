@@ -1,6 +1,7 @@
 """Releases get the Python and the dependencies of their day, and are built where they run."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -133,6 +134,33 @@ def test_a_workload_that_never_runs_is_shown_its_first_error(mx, index):
     )
     result = mx(*ENDS, "--workload", "bench.py", *LOCAL)
     assert result.refused("The end 1.0 did not run: typo under 3.8")
+
+
+def with_the_users_own(cli, *installing):
+    uv, env = [find_uv_bin(), "--quiet", "--no-cache"], cli.cwd / ".venv"
+    subprocess.run([*uv, "venv", "--python", sys.executable, env], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", env, *installing], check=True)
+    cli.env["PATH"] = f"{env}/bin:{os.environ['PATH']}"
+
+
+@pytest.mark.full
+def test_what_the_workload_imports_is_installed_as_of_the_day(mx, index, runner):
+    index.releases("a", 1, 0.5, day="2025-02-01")
+    for name in ("b", "c"):
+        index.add(name, "1.0", day="2025-01-01")
+        index.add(name, "2.0", day="2025-06-01", code="raise SystemExit('too new')")
+    with_the_users_own(mx, "-i", index.url, "b", "c")
+    result = mx(*ENDS, *index.bench("a", "b", "c"), *runner, *WHEELS)
+    assert found(result) == [("a", "1.0", "1.1")] and "again with c, which has c." in result.text
+
+
+@pytest.mark.full
+def test_no_package_is_guessed_from_a_modules_name(mx, index):
+    index.releases("a", 1, 0.5, day="2025-02-01")
+    with_the_users_own(mx, index.add("b", "1.0", day="2025-01-01"))  # from a file
+    result = mx(*ENDS, *index.bench("a", "b"), *LOCAL, *WHEELS)
+    assert result.refused("No module named 'b'", "--requirements")
+    assert not index.asked["/simple/b/"]
 
 
 @pytest.mark.full

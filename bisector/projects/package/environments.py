@@ -51,7 +51,7 @@ class PackageReleases(Releases):
 
     @property
     def edition(self) -> tuple[str, ...]:
-        return (digest(self._setting.way), "")
+        return (self._setting.identity, "")
 
     def listed(self) -> list[Version]:
         return self._setting.workshop.index.versions(self.package)
@@ -146,7 +146,7 @@ class PackageCommits(InstalledCommits):
 
     @property
     def edition(self) -> tuple[str, ...]:
-        return (digest(self._setting.way), "")
+        return (self._setting.identity, "")
 
     @cached_property
     def _command(self) -> PipCommand:

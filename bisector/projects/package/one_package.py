@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from bisector.core.versions import numbered, tags_of
 from bisector.history.repository import Origin, Repository, page_of
 from bisector.projects.base import Project
 from bisector.projects.built_in import WORKLOADS
-from bisector.projects.package import home
+from bisector.projects.package import home, missing
 from bisector.projects.package.environments import PackageCommits, PackageReleases
 from bisector.projects.package.interpreter import OURS
 from bisector.projects.package.setting import Setting
@@ -149,9 +150,23 @@ class PackageProject(Project):
             day = max(days) if self.setting.way.dependencies == "own" else min(days)
         return PackageCommits(self._choice, self.submodules, revs, self.setting, day, held)
 
+    def _is_deeper(self, rev: str) -> bool:
+        return bool(self._ends) and rev not in map(str, self._ends)
+
+    def supply(self, rev: str, error: str) -> Source | None:
+        if self._is_deeper(rev) or not (module := missing.module_in(error)):
+            return None
+        name = missing.package_with(module, self._index)
+        if not name or name in (self.name, *(one.name for one in self._needs.items)):
+            return None
+        self._needs = replace(self._needs, items=[*self._needs.items, Need(name, name)])
+        self._set([self.setting.way, *self._ways_left])
+        source = self._source()
+        source.notes.append(f"So the search began again with {name}, which has {module}.")
+        return source
+
     def fall_back(self, rev: str, reason: str) -> Source | None:
-        is_deeper = self._ends and rev not in map(str, self._ends)
-        if is_deeper or reason not in _OF_THE_SETTING:
+        if self._is_deeper(rev) or reason not in _OF_THE_SETTING:
             return None
         with suppress(NotInstallable):
             self._failed.append(self._gist(rev))

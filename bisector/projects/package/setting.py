@@ -16,6 +16,7 @@ from bisector.builds.index.dating import PYTHONS, Day, days_of, minor
 from bisector.builds.requirements import Need, Needs
 from bisector.builds.workshop import Workshop
 from bisector.candidates.source import Install
+from bisector.core.cache import digest
 from bisector.core.context import Context
 from bisector.core.errors import UserError
 from bisector.projects.package import interpreter
@@ -54,6 +55,10 @@ class Setting:
             return self
         python = pins[PYTHON].partition("==")[2]
         return replace(self, way=self.way._replace(python=python), may_be_ours=False)
+
+    @cached_property
+    def identity(self) -> str:
+        return digest(self.way, [one.line for one in self.needs.items])
 
     @cached_property
     def python(self) -> Interpreter:
