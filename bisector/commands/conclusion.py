@@ -39,6 +39,8 @@ def record(plan: Plan, task: Task, known: Accounts, finished: bool) -> None:
     said.mended = [_mended(step) for step in found.mended if not step.backwards]
     if culprits:
         said.verdict = "culprit" if all(one.step.commit for one in culprits) else "range"
+        if all(one.step.is_provisional for one in culprits):
+            said.verdict = "inconclusive"
         said.culprits = [_culprit(task.about(one.step.project), one) for one in culprits]
         said.unexplained = _unexplained(parts, rest)
     if task.journal.of(Surveyed):

@@ -148,8 +148,6 @@ class Account:
         whole = replace(whole, steps=[], mended=mended, finished=not any(g.is_open for g in gaps))
         if steps := self.shares(higher_is_better)[0]:
             verdict: Verdict = "culprit" if all(step.commit for step in steps) else "range"
-            if all(step.is_provisional for step in steps):
-                verdict = "inconclusive"
             return replace(whole, verdict=verdict, steps=steps, suspects=[], reason="")
         unsure = replace(whole, verdict="inconclusive", reason="no_commit")
         for gap in gaps:

@@ -35,9 +35,8 @@ def guesses(task: Task, on: Line, revs: tuple[str, str], known: Step | None) -> 
     note, lean = task.journal.note, None
     guess = replace(on, real=source, keeps=_with_a_step)
     if may_lean and not known:  # nothing whole is built until there is an answer to show
-        if (view := source.lean((), on.variant.data)) and (
-            view := fitted(task, view, revs, on.variant)
-        ):
+        view = source.lean((), on.variant.data)
+        if view := view and fitted(task, view, revs, on.variant):
             note(_LEAN_IS_USED)
             yield replace(guess, source=view, audit=partial(against_whole_ends, task))
             note("Shortcut `lean` led to no answer that holds, so the ends were built whole.")

@@ -85,8 +85,12 @@ def test_lean_learns_its_set_from_errors_and_is_confirmed_in_full(mx, tmp_path):
     result = mx(*flags)
     assert (result.blamed, result.report["skips"]) == ([[repo.culprit]], [])
     assert [stage["title"] for stage in result.report["stages"]] == STAGES
-    newest = max(mx.cache.glob("builds/*/build.log"), key=lambda log: log.stat().st_mtime)
-    assert "layer5.cc" in newest.read_text()
+    said = [line.partition(":")[0] for line in result.stderr.splitlines()]
+    order = ["Found", "Commits, trimmed.", "Confirmed", "The ends."]
+    assert [line for line in said if line in order] == order
+    first = next(event for event in mx.events("verdict") if event["culprits"])
+    assert first["culprits"][0]["provisional"] and first["verdict"] == "inconclusive"
+    assert not result.report["culprits"][0]["provisional"]
     mx.out = tmp_path / "again"
     assert mx(*flags).report["counts"]["builds"] == 0
 

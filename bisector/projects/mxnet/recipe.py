@@ -60,11 +60,8 @@ class LibraryRecipe(Recipe):
     def inherits(self) -> tuple[str, ...]:
         """Any other, such as CFLAGS, would make builds differ with no trace in their key."""
         has_the_users_compiler = not self.toolchain.gcc or (self.cuda and not self.toolkit)
-        return (
-            "TMPDIR",
-            *PROXIES,
-            *(("PATH", "LD_LIBRARY_PATH") if has_the_users_compiler else ()),
-        )
+        paths = ("PATH", "LD_LIBRARY_PATH") if has_the_users_compiler else ()
+        return ("TMPDIR", *PROXIES, *paths)
 
     @property
     def online(self) -> bool:
