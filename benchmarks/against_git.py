@@ -83,7 +83,9 @@ def generate(folder: Path) -> list[str]:
         files["python/mxnet/libinfo.py"] = f'__version__ = "0.8.0"{fault}'
         commits.append(files)
     (folder / "train.py").write_text(project.script(SIZE, NOISE))
-    return histories.write(folder / "mxnet", commits)
+    revs = histories.write(folder / "mxnet", commits)
+    subprocess.run(["git", "reset", "-q", "--hard"], cwd=folder / "mxnet", check=True)
+    return revs
 
 
 def installed() -> tuple[Path, Path]:
@@ -126,10 +128,11 @@ def ours(folder: Path) -> tuple[float, float]:
     with subprocess.Popen(argv, stdout=pipe, stderr=subprocess.STDOUT, text=True) as search:
         for line in search.stdout or ():
             seconds = time.monotonic() - began
+            so_far = sum(psutil.Process(search.pid).cpu_times()[:4])
             if not line.startswith(" "):
-                print(f"{seconds:5.0f} s  {line}", end="", file=sys.stderr, flush=True)
+                print(f"{seconds:4.0f} s, CPU {so_far:4.0f}  {line}", end="", file=sys.stderr)
             if not shown and "Found:" in line and revs[CULPRIT][:7] in line:
-                shown, cpu = seconds, sum(psutil.Process(search.pid).cpu_times()[:4])
+                shown, cpu = seconds, so_far
     ended, used = time.monotonic() - began, cpu_seconds() - used
     report = json.loads((out / "report.json").read_text())
     assert shown and [one["first_bad"] for one in report["culprits"]] == [revs[CULPRIT]]

@@ -70,7 +70,8 @@ def units(noted, orders, jobs):
         alone = path if path in orders["apart"] or not orders["joined"] else ""
         # A part that has been found busy keeps its own units, so that ccache has the others.
         groups[part, alone, words[1], shared_flags(words[2:])].add(path)
-    fair = -(-len(noted) // (2 * jobs))  # so that no core is left idle
+    # So that no core is left idle. A file that is added apart must not move the others.
+    fair = -(-sum(len(paths) for key, paths in groups.items() if not key[1]) // (2 * jobs)) or 1
     for (part, _, folder, command), paths in sorted(groups.items()):
         cold = part if part in orders["cold"] else ""
         files = sorted(paths)
@@ -88,7 +89,7 @@ def blamed(files, output):
     for line in output.splitlines():
         if ": note:" not in line:
             last = next((f for f in files if re.search("/" + re.escape(f) + "[:(]", line)), last)
-        if last and re.search(r"\berror\b.*:", line, re.I):
+        if last and re.search(r"\berror( #?[\w-]+)?:", line):
             found.add(last)
     return found
 
@@ -156,7 +157,7 @@ class Joiner(object):
         # type: (Unit, str | None, str) -> None
         if made:
             self.made[unit] = made
-            say("[%d/%d] " % (sum(len(done.files) for done in self.made), self.total))
+            self.show_progress()
         elif instead_of(unit, output):
             self.waiting[:0] = instead_of(unit, output)
             for path in sorted(blamed(unit.files, output)):
@@ -165,10 +166,25 @@ class Joiner(object):
             say(output + BROKEN + unit.files[0])
             os._exit(1)  # the runner ends the other compilers, whose work is of no use now
 
+    def done(self):
+        # type: () -> int
+        return sum(len(unit.files) for unit in self.made)
+
+    def show_progress(self):
+        # type: () -> None
+        say("[%d/%d] " % (self.done(), self.total))
+
     def objects(self):
         # type: () -> list[Unit]
-        """Of two copies of an inline function the linker keeps the first, so the cold go last."""
         return sorted(self.made, key=lambda unit: (unit.part, unit.files))
+
+    def link(self, argv):
+        # type: (list[str]) -> list[str]
+        """Of two copies of an inline function the linker keeps the first, so the cold go last."""
+        hot = [self.made[unit] for unit in self.objects() if not unit.part]
+        cold = [self.made[unit] for unit in self.objects() if unit.part]
+        libraries = [word for word in argv if word.startswith("-l") or word.endswith(".a")]
+        return argv[:1] + hot + argv[1:] + cold + libraries
 
     def list_cold_functions(self):
         # type: () -> None
@@ -190,16 +206,16 @@ def main():
     orders = json.loads(read(os.path.join(HERE, "orders.json")))
     slowest_first = sorted(units(noted, orders, jobs), key=lambda u: (bool(u.part), -len(u.files)))
     joiner = Joiner(top, slowest_first)
+    joiner.show_progress()
     threads = [threading.Thread(target=joiner.work) for _ in range(jobs)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    if sum(len(unit.files) for unit in joiner.made) < joiner.total:
+    if joiner.done() < joiner.total:
         return 1
     joiner.list_cold_functions()
-    objects = [joiner.made[unit] for unit in joiner.objects()]
-    return subprocess.call(sys.argv[1:2] + objects + sys.argv[2:])
+    return subprocess.call(joiner.link(sys.argv[1:]))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Lean(Source):
 
     @abstractmethod
     def trimmed(self) -> "Lean | None":
-        """Real builds, less the operators that never run. None if its own are those already."""
+        """Real builds in all that runs, which spend little on the rest. None if there are none."""
 
     @abstractmethod
     def quicker(self) -> "Lean":

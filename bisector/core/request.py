@@ -78,7 +78,7 @@ class Request:
     shortcuts: list[str] = option(BUILDS, "LIST", "all (default), none, or some of "
                                   + ", ".join(SHORTCUTS), values.some_of(*SHORTCUTS), only=_SEARCH,
                                   default=list(SHORTCUTS), write=values.listed, **_ADJUSTABLE)
-    trust_lean: bool = option(BUILDS, "", "don't confirm on full builds what lean ones found",
+    trust_lean: bool = option(BUILDS, "", "don't confirm on real builds what lean ones found",
                               default=False, only=_SEARCH, **_ADJUSTABLE)
     retry: bool = option(BUILDS, "", "try again the commits that failed to build or run",
                          default=False, also=("resume",), **_LOCAL)

@@ -9,11 +9,13 @@ from bisector.core.evidence import Gathered, evidence
 from bisector.explain import experiments, imports, lines, reproducer, scaling, switches, where
 from bisector.narrow import profiling
 from bisector.narrow.findings import Step
+from bisector.narrow.lean_first import on_lean_builds
 from bisector.narrow.profiling import BothSides
 from bisector.narrow.suite import Blamed
 from bisector.narrow.task import EndFails, Task
 
 _MOST_CULPRITS = 3
+_BUILDING = ("submodule", "lines", "revert")  # these make commits of their own
 
 
 class Inquiry(NamedTuple):
@@ -94,7 +96,7 @@ def _gather(task: Task, step: Step, inquiry: Inquiry, named: bool) -> None:
             return
         if inquiry.purpose:
             task.progress.say(f"Evidence: {inquiry.purpose}.")
-        result = inquiry.work(task, step)
+        result = inquiry.work(task, on_lean_builds(step) if name in _BUILDING else step)
     except Cancelled:
         raise
     except Exception as error:  # whatever went wrong here, hours of search must not be lost to it

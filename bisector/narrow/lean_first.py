@@ -1,4 +1,4 @@
-"""Lean builds at the start of a search, and their test on the whole ends once it has an answer."""
+"""Lean builds at the start of a search, and their test on real ends once it has an answer."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from bisector.watch import sampling
 from bisector.watch.tracers import Untraceable
 
 _ENDS_RUNS = 60  # ends that are harder to tell apart are left to the plain search
-# Of the largest step: how much less, and how much more, lean ends may differ than whole ones.
+# Of the largest step: how much less, and how much more, lean ends may differ than real ones.
 _HIDDEN, _MAGNIFIED = 1 / 4, 1 / 2
 _MOST_HIDDEN = 0.15
 
@@ -50,23 +50,30 @@ def fitted(task: Task, view: Lean, revs: Sequence[str], variant: Variant) -> Lea
         return None
 
 
-def against_whole_ends(task: Task, line: Line, found: Findings) -> Findings | None:
-    """`found` with the whole ends' change; None if lean ends have misled about that."""
-    assert line.real and found.ends
-    ends = [like(end, line.real.candidate(end.rev)) for end in (found.line[0], found.line[-1])]
-    try:
-        real = real_ends(task, line.real, ends, line.variant, line.backwards)
-    except EndFails as error:
-        task.journal.note(f"The ends were compared on lean builds alone, since {error.cause}")
-        return found
-    if real.ends and real.verdict != "no_regression" and _accounts_for(found, real):
-        return replace(found, ends=real.ends)
-    return None
+def real_sources(line: Line) -> list[Source]:
+    """What may confirm a guess, the cheapest first. The next is for where one doesn't run."""
+    trimmed = line.source.trimmed() if isinstance(line.source, Lean) else None
+    return [source for source in (trimmed, line.real) if source]
+
+
+def against_real_ends(task: Task, line: Line, found: Findings) -> Findings | None:
+    """`found` with the real ends' change; None if lean ends have misled about that."""
+    for source in real_sources(line):
+        ends = [like(end, source.candidate(end.rev)) for end in (found.line[0], found.line[-1])]
+        try:
+            real = real_ends(task, source, ends, line.variant, line.backwards)
+        except EndFails as error:
+            cause = error.cause
+        else:
+            return replace(found, ends=real.ends) if _accounts_for(found, real) else None
+    task.journal.note(f"The ends were compared on lean builds alone, since {cause}")
+    return found
 
 
 def _accounts_for(lean: Findings, real: Findings) -> bool:
     """Where one change wins back most of another, the ends are known only as well as those are."""
-    assert lean.ends and real.ends
+    if not (lean.ends and real.ends) or real.verdict == "no_regression":
+        return False
     largest = max((size(step.change) for step in (*lean.steps, *lean.mended)), default=0.0)
     loss = logarithm(lean.ends.change)
     hidden = (logarithm(real.ends.change) - loss) * (1 if loss > 0 else -1)

@@ -10,7 +10,7 @@ from bisector.candidates.standins import Lean, StandIns
 from bisector.narrow.again import compare
 from bisector.narrow.findings import Findings, Step, agree, part_of
 from bisector.narrow.gaps import Gap, Line, Moves, Unsettled
-from bisector.narrow.lean_first import against_whole_ends, fitted, real_ends
+from bisector.narrow.lean_first import against_real_ends, fitted, real_ends, real_sources
 from bisector.narrow.suspects import Suspects
 from bisector.narrow.task import EndFails, Task
 
@@ -38,7 +38,7 @@ def guesses(task: Task, on: Line, revs: tuple[str, str], known: Step | None) -> 
         view = source.lean((), on.variant.data)
         if view := view and fitted(task, view, revs, on.variant):
             note(_LEAN_IS_USED)
-            yield replace(guess, source=view, audit=partial(against_whole_ends, task))
+            yield replace(guess, source=view, audit=partial(against_real_ends, task))
             note("Shortcut `lean` led to no answer that holds, so the ends were built whole.")
         lean = view and view.plainer()
         may_lean = False
@@ -145,8 +145,7 @@ def guess_into_real_builds(task: Task, gap: Gap, step: Step) -> Moves:
 
     start, stop = map(gap.on.revs.index, step.sides)
     revs = gap.on.revs[start : stop + 1]
-    trimmed = step.source.trimmed() if isinstance(step.source, Lean) else None
-    for source in filter(None, (trimmed, real)):
+    for source in real_sources(gap.on):
         line = source.line(revs[:: -1 if step.backwards else 1])
         outer = replace(step, tip=replace(source.candidate(step.tip.rev), pinned=step.tip.pinned))
         on = replace(gap.on, source=source, real=None, outer=outer)

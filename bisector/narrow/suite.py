@@ -13,6 +13,7 @@ from bisector.measure.measurer import Variant
 from bisector.narrow import benchmark, stages
 from bisector.narrow.account import Account
 from bisector.narrow.findings import Findings, Step
+from bisector.narrow.lean_first import real_sources
 from bisector.narrow.narrowing import narrow
 from bisector.narrow.survey import Ends
 from bisector.narrow.task import Task
@@ -89,13 +90,12 @@ def _ends(task: Task, account: Account) -> Ends | None:
     if not (line := account.root.line):
         return None
     old, new = line.candidates[0], line.candidates[-1]
+    source = real_sources(line)[0] if line.real else line.source
     if line.real:
-        old, new = (like(end, line.real.candidate(end.rev)) for end in (old, new))
+        old, new = (like(end, source.candidate(end.rev)) for end in (old, new))
     if line.source.kind == "commit":
         old, new = benchmark.pin([old, new], line.benchmark)
-    return Ends(
-        task.about(line.project), line.real or line.source, (old, new), line.variant, line.backwards
-    )
+    return Ends(task.about(line.project), source, (old, new), line.variant, line.backwards)
 
 
 def _lay_on_the_steps(ends: Ends, known: Accounts) -> str | None:

@@ -33,6 +33,7 @@ class Needs(Struct):
     linked: set[str] = set()  # operators and symbols that need only be there
     types: set[str] = set()
     clashing: set[str] = set()  # files that wouldn't be joined
+    unfit: set[str] = set()  # the ways that an end had to give up in order to run
 
 
 class Plan(Struct):
@@ -53,17 +54,10 @@ Kept = TypeVar("Kept", Needs, Plan)
 class LeanCommits(Guess, Lean):
     """Builds without the operator files that the workload hasn't been seen to need."""
 
-    def __init__(
-        self,
-        full: MxnetCommits,
-        first: Needs,
-        data: str,
-        ways: Collection[str] = WAYS,
-        quicker: "LeanCommits | None" = None,
-    ) -> None:
+    def __init__(self, full: MxnetCommits, first: Needs, data: str, ways: Collection[str]) -> None:
         super().__init__(full)
         request = self.context.request
-        self._first, self._data, self._quicker = first, data, quicker
+        self._first, self._data = first, data
         self._ways = [way for way in WAYS if way in ways]
         self._workload = digest(request.workload, request.run, request.param, request.args)
         self._search = digest(self._workload, self._tips)
@@ -78,8 +72,7 @@ class LeanCommits(Guess, Lean):
 
     @property
     def edition(self) -> tuple[str, ...]:
-        ways = [*self._ways, *self._cold]
-        return (*super().edition, *ways, "trimmed" if self._quicker else "lean")
+        return (*super().edition, *self._ways, *self._cold, "lean")
 
     # Its kin.
 
@@ -89,10 +82,10 @@ class LeanCommits(Guess, Lean):
         return LeanCommits(self._full, self._first, self._data, WAYS[1:] if self._cold else ())
 
     def trimmed(self) -> "LeanCommits | None":
-        return LeanCommits(self._full, self._first, self._data, (), self) if self._ways else None
+        return TrimmedCommits(self) if self._ways else None
 
     def quicker(self) -> "LeanCommits":
-        return self._quicker or self
+        return self
 
     @property
     def awaits_samples(self) -> bool:
@@ -122,23 +115,23 @@ class LeanCommits(Guess, Lean):
         return needs
 
     def _plan_name(self, key: str) -> str:
-        return f"plan-{digest(self._workload, key, self._ways)}"
+        return f"plan-{digest(self._workload, key, self._ways, self.edition[-1])}"
 
     def _planned(self, candidate: Candidate, plan: Plan) -> LeanRecipe:
         whole = self.recipe(candidate.toolchain)
         assert isinstance(whole, LibraryRecipe)
-        trimmed = LeanRecipe(**vars(whole), dropped=plan.dropped)
+        fewer = LeanRecipe(**vars(whole), dropped=plan.dropped)
         if not plan.ways:
-            return trimmed
+            return fewer
         return replace(
-            trimmed,
+            fewer,
             python=self._pins(candidate.toolchain.python_specs()),
             programs=lean_recipe.programs(),
             joined="joined" in plan.ways,
             apart=tuple(sorted(plan.apart)),
             idle=tuple(sorted(plan.idle)),
             cold=tuple(self._cold) if "unoptimised" in plan.ways else (),
-            types=tuple(sorted(plan.types)) if "fewer types" in plan.ways else (),
+            types=tuple(sorted(plan.types)) if "fewer types" in plan.ways else None,
         )
 
     def is_built(self, candidate: Candidate) -> bool:
@@ -185,6 +178,8 @@ class LeanCommits(Guess, Lean):
         elif super().adapt(candidate, output):
             return True
         elif plan.ways and self._may_be_ours(candidate, output, plan):
+            is_an_end = candidate.rev in self._tips
+            self._widen(plan, operators, Needs(unfit={plan.ways[0]} if is_an_end else set()))
             del plan.ways[0]
         else:
             return False
@@ -195,7 +190,8 @@ class LeanCommits(Guess, Lean):
         """Any other commit that crashes is skipped. Next to the answer, real builds try it."""
         if "undefined symbol" in output:  # such as a constant that only the optimiser folds away
             return "unoptimised" in plan.ways
-        return candidate.rev in self._tips and not _PYTHONS_OWN.search(output)
+        is_suspect = candidate.rev in self._tips or not self._needs().unfit.isdisjoint(plan.ways)
+        return is_suspect and not _PYTHONS_OWN.search(output)
 
     def _widen(self, plan: Plan, operators: Operators, lacking: Needs) -> None:
         """New files are units by themselves, so that ccache has all the others."""
@@ -214,6 +210,42 @@ class LeanCommits(Guess, Lean):
     def _copy_of(self, candidate: Candidate) -> Path:
         plain = super()._copy_of(candidate)
         return plain.with_name(digest(plain.name, self.edition))
+
+
+class TrimmedCommits(LeanCommits):
+    """Real builds, but for the operator files that lean ones leave out.
+
+    Those are there, so that whatever their mere presence costs is measured. They are joined,
+    unoptimised and made for no data type. If one is run after all, the build is made whole.
+    """
+
+    def __init__(self, lean: LeanCommits) -> None:
+        super().__init__(lean._full, lean._first, lean._data, WAYS)
+        self._lean = lean
+
+    @property
+    def edition(self) -> tuple[str, ...]:
+        return (*self._full.edition, "trimmed")
+
+    def trimmed(self) -> None:
+        return None
+
+    def quicker(self) -> LeanCommits:
+        return self._lean
+
+    def _planned(self, candidate: Candidate, plan: Plan) -> LeanRecipe:
+        lean = replace(super()._planned(candidate, plan), dropped=())
+        if not plan.ways:
+            return lean
+        cold = (lean_recipe.IDLE,) if "unoptimised" in plan.ways else ()
+        return replace(lean, idle=plan.dropped, only_idle=True, cold=cold, types=())
+
+    def adapt(self, candidate: Candidate, output: str) -> bool:
+        name = self._built[replace(candidate, content=None)][1]
+        if (plan := self._recalled(name, Plan)) and plan.ways and LACKED_TYPE.search(output):
+            self._remember(name, msgspec.structs.replace(plan, ways=[]))
+            return True
+        return super().adapt(candidate, output)
 
 
 def _first_plan(operators: Operators, needs: Needs, ways: list[str]) -> Plan:

@@ -52,20 +52,23 @@ class LeanRecipe(LibraryRecipe):
     joined: bool = False
     apart: tuple[str, ...] = ()  # files that are units by themselves
     idle: tuple[str, ...] = ()
+    only_idle: bool = False  # all other files are compiled as in a whole build
     cold: tuple[str, ...] = ()  # the parts that aren't optimised
-    types: tuple[str, ...] = ()  # by mshadow's names; none stands for all
+    types: tuple[str, ...] | None = None  # by mshadow's names; None stands for all
 
     def script(self, tree: Path, tools: Path | None, jobs: int) -> str:
         for path in self.dropped:
             (tree / path).unlink(missing_ok=True)
-        for header in map(tree.joinpath, FACTS["lean"]["switches"] if self.types else ()):
-            if header.exists() and _FEWER not in (text := header.read_text("latin-1")):
+        for header in map(tree.joinpath, FACTS["lean"]["switches"]):
+            text = header.read_text("latin-1") if header.exists() else ""
+            if self.types is not None and text and _FEWER not in text:
                 header.write_text(with_fewer_types(text, self.types), "latin-1")
         idle = f"^({'|'.join(map(re.escape, self.idle))})$"
         parts = [(IDLE, idle), *FACTS["lean"]["parts"].items()]
         orders = {"parts": parts, "cold": self.cold, "apart": self.apart, "joined": self.joined}
-        if self.programs:
-            write_programs(tree / _OURS, {**self.programs, "orders.json": json.dumps(orders)})
+        files = {**self.programs, "orders.json": json.dumps(orders)}
+        files |= {"only": "".join(f"{path}\n" for path in self.idle)} if self.only_idle else {}
+        write_programs(tree / _OURS, files if self.programs else {})
         return super().script(tree, tools, jobs)
 
     def _shell(self, tools: Path, *commands: str) -> str:

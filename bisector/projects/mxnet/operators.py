@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import filterfalse
 from pathlib import Path
 
 from bisector.projects.mxnet.facts import FACTS
@@ -12,12 +13,15 @@ _REGISTERED = re.compile(
     r'^\s*(?!DMLC_|#)\w*REGISTER\w*\(\s*"?([\w.]+)|(?:add_alias|_OP_ALIAS)\(\s*"?(\w+)', re.M
 )
 _LOOKED_UP = re.compile(r'Op::Get\(\s*"(\w+)"')
-_IMPORTED = re.compile(r"^from \.+(?:ndarray|symbol)[\w.]* import (\([^)]*\)|(?:.*\\\n)*.*)", re.M)
+_IMPORTED = re.compile(
+    r"^from \.+_?(?:ndarray|symbol)[\w.]* import (\([^)]*\)|(?:.*\\\n)*.*)", re.M
+)
 _MISSING = re.compile(
     r"""(?:[Oo]perator|attribute|import name|\bname|[Oo]p) ['"]?([A-Za-z_][\w.]*)"""
     r"|KeyError: '(\w+)"
 )
 _UNDEFINED = re.compile(r"undefined (?:symbol: |reference to .)([\w:~]+)")
+_CONSTANT = re.compile(r"\dk[A-Z]\w*E$")  # of a class; only the optimiser can do without it
 _CALLED = re.compile(r"\b(?:sym|symbol|nd|ndarray|F|npx|mx\.np)(?:\.\w+)*\.(\w+)")
 
 
@@ -103,7 +107,7 @@ class Operators:
     def asked_for(self, output: str, kept: Collection[str]) -> set[str]:
         """The names in a failed link, import or run that would each bring in another file."""
         names = {"".join(found).rstrip(".") for found in _MISSING.findall(output[-4000:])}
-        for symbol in set(_UNDEFINED.findall(output)):
+        for symbol in filterfalse(_CONSTANT.search, set(_UNDEFINED.findall(output))):
             parts = [
                 f"::{part}" for part in _identifiers(symbol) if part not in _LEAN["namespaces"]
             ]
