@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,6 @@ def _at_work(request: Request) -> Iterator[tuple[Cache, Display]]:
         raise UserError("--scheduler needs Dask. Install it with: pip install 'mxbisect[cluster]'")
     with (
         Display().shown() as display,
-        display.never_silent() if request.base or request.command == "watch" else nullcontext(),
         closing(Cache(request.cache_dir, request.cache_limit)) as cache,
     ):
         yield cache, display

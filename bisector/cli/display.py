@@ -43,14 +43,15 @@ class Display(Progress):
     @contextmanager
     def shown(self) -> "Iterator[Display]":
         if not self._console.is_interactive:
-            yield self
+            with self._never_silent():
+                yield self
             return
         # Redrawn only when something changes, so that it takes nothing from a measurement.
         with Live(console=self._console, auto_refresh=False, transient=True) as self._live:
             yield self
 
     @contextmanager
-    def never_silent(self) -> Iterator[None]:
+    def _never_silent(self) -> Iterator[None]:
         """Even while one build, one run or the wait for the machine takes long."""
         ended = threading.Event()
 

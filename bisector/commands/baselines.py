@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from bisector.core.nights import Finding, Followed, Night, Watch
+from bisector.core.nights import Finding, Night, Nights, Tracked
 from bisector.core.records import BenchmarkRow
 from bisector.narrow.benchmark import listed
 from bisector.report.shape import Report, ReportedCulprit
@@ -22,7 +22,7 @@ MOST_DOUBTS = 3  # nights in a row, after which a baseline is taken to be no lon
 class Tonight:
     """Takes in the searches that end at `night`, the first of which starts at the night before."""
 
-    watch: Watch
+    watch: Nights
     night: Night
     patch_of: Callable[[str], str]  # a commit's patch id; empty if it has none
     is_ancestor: Callable[[str, str], bool]
@@ -57,9 +57,13 @@ class Tonight:
     def _is_pressing(self, name: str) -> bool:
         one = self.watch.benchmarks[name]
         then, now = self._level(one.baseline, name), self.night.levels.get(name)
-        if name in self.unsettled or one.doubts or not (then and now):
-            return True
-        return math.log(then / now if one.higher_is_better else now / then) > self.watch.min_change
+        loss = math.log(then / now if one.higher_is_better else now / then) if then and now else 0
+        return name in self.unsettled or bool(one.doubts) or loss > self.watch.min_change
+
+    def are_all(self, baseline: str, names: list[str]) -> bool:
+        """Whether the suite has no other benchmark, and had none at that baseline."""
+        then = (night.levels for night in self.watch.nights if night.rev == baseline)
+        return set(self.watch.benchmarks).union(*then) == set(names)
 
     def _level(self, rev: str, name: str) -> float | None:
         nights = (night for night in reversed(self.watch.nights) if night.rev == rev)
@@ -70,6 +74,9 @@ class Tonight:
         rows = [row for row in report["benchmarks"] if only is None or row["name"] in only]
         blamed = {name for one in report["culprits"] for name in self._culprit(report, one, folder)}
         is_sound = report["finished"] and not report.get("doubt")
+        if only is None and report["finished"] and rows:  # the others have left the suite
+            printed = {row["name"] for row in rows}
+            self.watch.benchmarks = {k: v for k, v in self.watch.benchmarks.items() if k in printed}
         slid = {}
         for row in rows:
             name, status = row["name"], row["status"]
@@ -99,9 +106,9 @@ class Tonight:
             if names := [row["name"] for row in rows if row["status"] == status]:
                 self.night.notes.append(f"{status.capitalize()}: {listed(names)}.")
 
-    def _follow(self, row: BenchmarkRow, since: str) -> Followed:
+    def _follow(self, row: BenchmarkRow, since: str) -> Tracked:
         """Puts tonight's point on the chart, by the change that was measured side by side."""
-        name, fresh = row["name"], Followed(row["unit"], row["higher_is_better"], 0.0, since)
+        name, fresh = row["name"], Tracked(row["unit"], row["higher_is_better"], 0.0, since)
         one = self.watch.benchmarks.setdefault(name, fresh)
         one.unit, one.latest = row["unit"], row["after"] or one.latest
         if row["before"] and not self._level(since, name):  # that night's own run wasn't kept

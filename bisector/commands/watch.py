@@ -14,7 +14,7 @@ from bisector.commands.baselines import Tonight
 from bisector.core import journal, locks, nights
 from bisector.core.cache import Cache, remove, write_atomically
 from bisector.core.errors import UserError
-from bisector.core.nights import Night, Watch
+from bisector.core.nights import Night, Nights
 from bisector.core.progress import Progress
 from bisector.core.request import Request
 from bisector.history import copies
@@ -50,9 +50,9 @@ def run(request: Request, cache: Cache, progress: Progress) -> tuple[Report, int
         call = _Call(plans.make(search, cache, progress), out, nights.read(out), deadline)
         report, state = call.judge(request.good)
         nightly.write(call.watch, report, out)
-        nights.write(call.watch, out)  # last, so that a call that is killed has reported nothing
         if call.is_done:
             call.tidy()
+        nights.write(call.watch, out)  # last, so that a call that is killed has reported nothing
     return report, _CODES.get(state, check.NOT_SLOWER)
 
 
@@ -77,7 +77,7 @@ class _Call:
 
     plan: plans.Plan
     out: Path
-    watch: Watch
+    watch: Nights
     deadline: float | None
     is_done: bool = True  # or else a search is left for the next call to resume
     _reports: dict[str, Report] = field(default_factory=dict)  # by folder
@@ -166,12 +166,11 @@ class _Call:
         """Sets these benchmarks against an older baseline."""
         try:
             if self._is_there(baseline):
-                are_all = len(names) == len(self.watch.benchmarks)
-                report = self._search(baseline, None if are_all else names)
+                report = self._search(baseline, None if tonight.are_all(baseline, names) else names)
                 return self._take(tonight, report, baseline, names)
             why = "it is no longer in the repository"
-        except EndFails as failure:
-            why = failure.cause
+        except UserError as error:  # such as a benchmark that it doesn't have
+            why = error.cause if isinstance(error, EndFails) else str(error).partition("\n")[0]
         tonight.move_on(names, since)
         return tonight.night.notes.append(f"The baseline {baseline[:10]} was given up: {why}")
 

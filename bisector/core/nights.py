@@ -37,7 +37,7 @@ class Finding(Struct):
     patch: str = ""  # git's id of the culprit's patch, which a rebase keeps
 
 
-class Followed(Struct):
+class Tracked(Struct):
     """A benchmark, and the revision against which its small losses add up."""
 
     unit: str
@@ -48,7 +48,7 @@ class Followed(Struct):
     doubts: int = 0  # nights in a row on which that settled nothing
 
 
-class Watch(Struct):
+class Nights(Struct):
     """The whole file, which is replaced in one step once a night's work is done."""
 
     format: int = FORMAT
@@ -56,7 +56,7 @@ class Watch(Struct):
     min_change: float = 0.03
     nights: list[Night] = []
     findings: list[Finding] = []
-    benchmarks: dict[str, Followed] = {}
+    benchmarks: dict[str, Tracked] = {}
     revisions: dict[str, Revision] = {}
 
     @property
@@ -64,27 +64,29 @@ class Watch(Struct):
         return [night for night in self.nights if night.state != "broken"]
 
 
-class _Format(Struct):
+class _Numbered(Struct):
+    """What every format begins with."""
+
     format: int
 
 
-def read(out: Path) -> Watch:
+def read(out: Path) -> Nights:
     path = out / NAME
     try:
         data = path.read_bytes()
-        if (found := msgspec.json.decode(data, type=_Format).format) != FORMAT:
+        if (found := msgspec.json.decode(data, type=_Numbered).format) != FORMAT:
             raise UserError(
                 f"{path} has format {found}, and this mxbisect reads format {FORMAT}. Upgrade "
                 "mxbisect."
             )
-        return msgspec.json.decode(data, type=Watch)
+        return msgspec.json.decode(data, type=Nights)
     except FileNotFoundError:
-        return Watch()
+        return Nights()
     except msgspec.DecodeError as error:
         raise UserError(
             f"{path} is damaged ({error}). Restore it, or use another --out."
         ) from error
 
 
-def write(watch: Watch, out: Path) -> None:
+def write(watch: Nights, out: Path) -> None:
     write_atomically(out / NAME, msgspec.json.encode(watch).decode())

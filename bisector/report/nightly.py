@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bisector.core.cache import write_atomically
-from bisector.core.nights import Finding, Night, Watch
+from bisector.core.nights import Finding, Night, Nights
 from bisector.report import figures, html, markdown, trends
 from bisector.report.clauses import some
 from bisector.report.phrase import Phrase, log_link, say, styled, web_link
@@ -23,7 +23,7 @@ _STATES = {
 }
 
 
-def write(watch: Watch, report: Report, out: Path) -> None:
+def write(watch: Nights, report: Report, out: Path) -> None:
     write_atomically(out / "report.json", as_json(report))
     write_atomically(out / "report.md", markdown.render(report))
     write_atomically(out / "report.html", page(watch))
@@ -50,7 +50,7 @@ def of_call(reports: dict[str, Report], news: Sequence[Finding], notes: list[str
     return report
 
 
-def page(watch: Watch) -> str:
+def page(watch: Nights) -> str:
     last = watch.nights[-1] if watch.nights else None
     title, tone = _STATES[last.state if last else "broken"]
     charts = (_chart(watch, name) for name in watch.benchmarks)
@@ -67,7 +67,7 @@ def page(watch: Watch) -> str:
     )
 
 
-def _sentence(watch: Watch, last: Night) -> Phrase:
+def _sentence(watch: Nights, last: Night) -> Phrase:
     found = figures.count(len(watch.findings), "slowdown")
     return say(
         f"{figures.count(len(watch.benchmarks), 'benchmark')} over ",
@@ -77,20 +77,20 @@ def _sentence(watch: Watch, last: Night) -> Phrase:
     )
 
 
-def _short(watch: Watch, rev: str) -> str:
+def _short(watch: Nights, rev: str) -> str:
     return plain(watch.revisions[rev]["name"]) if rev in watch.revisions else plain(rev)
 
 
-def _name(watch: Watch, rev: str) -> Phrase:
+def _name(watch: Nights, rev: str) -> Phrase:
     url = watch.revisions[rev]["url"] if rev in watch.revisions else None
     return styled(_short(watch, rev), "code", web_link(url))
 
 
-def _subject(watch: Watch, rev: str) -> str:
+def _subject(watch: Nights, rev: str) -> str:
     return clip(watch.revisions[rev]["subject"], 80) if rev in watch.revisions else ""
 
 
-def _where(watch: Watch, found: Finding) -> Phrase:
+def _where(watch: Nights, found: Finding) -> Phrase:
     if found.first == found.last:
         return say(_name(watch, found.last), " ", _subject(watch, found.last))
     how = "added up from " if found.kind == "slide" else "one of "
@@ -101,12 +101,12 @@ def _link(folder: str) -> Phrase:
     return styled("report", url=log_link(f"{folder}/report.html")) if folder else []
 
 
-def _metric(watch: Watch, name: str) -> ReportedMetric:
+def _metric(watch: Nights, name: str) -> ReportedMetric:
     one = watch.benchmarks[name]
     return {"name": plain(name), "unit": plain(one.unit), "higher_is_better": one.higher_is_better}
 
 
-def _chart(watch: Watch, name: str) -> trends.Trend | None:
+def _chart(watch: Nights, name: str) -> trends.Trend | None:
     levels = [night.levels.get(name) for night in watch.nights]
     times = watch.benchmarks[name].latest / next(filter(None, reversed(levels)), 1)
     points = [
@@ -115,14 +115,14 @@ def _chart(watch: Watch, name: str) -> trends.Trend | None:
     ]
     places = {night.rev: at for at, night in enumerate(watch.nights)}
     steps = [
-        trends.Step(places[found.night], _where(watch, found), found.changes[name])
+        trends.Move(places[found.night], _where(watch, found), found.changes[name])
         for found in watch.findings
         if name in found.changes and found.night in places
     ]
     return trends.trend(_metric(watch, name), points, steps, watch.min_change)
 
 
-def _findings(watch: Watch) -> Table:
+def _findings(watch: Nights) -> Table:
     dates, rows = {night.rev: night.date for night in watch.nights}, []
     for found in reversed(watch.findings):
         changes = [
@@ -136,7 +136,7 @@ def _findings(watch: Watch) -> Table:
     return Table("Slowdowns", ["Night", "Where", "Benchmarks", "Evidence"], rows)
 
 
-def _nights(watch: Watch) -> Table:
+def _nights(watch: Nights) -> Table:
     rows = [
         [
             say(night.date),

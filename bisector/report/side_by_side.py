@@ -103,7 +103,7 @@ def charts(report: Report) -> list[trends.Trend]:
                 if cell and cell["status"] in ("slower", "faster") and cell["change"]:
                     where = say("by ", names.name(report, row["rev"]), " ")
                     where += say(names.subject(report, row["rev"]))
-                    steps.append(trends.Step(at, where, cell["change"]))
+                    steps.append(trends.Move(at, where, cell["change"]))
             metric = benchmarks.metric(next(iter(cells.values())))
             metric["name"] = ", ".join(filter(None, [name, variant]))
             found.append(trends.trend(metric, points, steps, report["min_change"]))

@@ -24,7 +24,7 @@ class Point(NamedTuple):
     value: float | None
 
 
-class Step(NamedTuple):
+class Move(NamedTuple):
     """A change on the way to the point `at`."""
 
     at: int
@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
 
 class Flag(NamedTuple):
-    """A Step, as it is drawn."""
+    """A Move, as it is drawn."""
 
     x: float
     where: Phrase
@@ -56,7 +56,7 @@ class Trend:
 
 
 def trend(
-    metric: ReportedMetric, points: Sequence[Point], steps: Sequence[Step], min_change: float
+    metric: ReportedMetric, points: Sequence[Point], steps: Sequence[Move], min_change: float
 ) -> Trend | None:
     """None if no point has a figure."""
     if not (drawn := {at: point.value for at, point in enumerate(points) if point.value}):

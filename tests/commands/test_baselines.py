@@ -5,16 +5,16 @@ import random
 import pytest
 
 from bisector.commands.baselines import MOST_DOUBTS, Tonight
-from bisector.core.nights import Night, Watch
+from bisector.core.nights import Night, Nights
 
 LEAST = 0.06
 
 
-class Nights:
+class MadeUp:
     """`costs[night]` is each benchmark's true time. A night is one commit, named by its number."""
 
     def __init__(self, names, noise=0.0, seed=0):
-        self.costs, self.watch = [dict.fromkeys(names, 10.0)], Watch(min_change=LEAST)
+        self.costs, self.watch = [dict.fromkeys(names, 10.0)], Nights(min_change=LEAST)
         self.watch.nights.append(Night("0", "", "first"))
         self.noise, self.random, self.searches, self.unsettled = noise, random.Random(seed), [], ()
 
@@ -51,7 +51,7 @@ class Nights:
 
 
 def test_a_culprit_in_one_benchmark_does_not_forgive_the_slide_of_another():
-    nights = Nights("ab")
+    nights = MadeUp("ab")
     said = [nights.night(a=2, b=1.025), nights.night(b=1.025), nights.night(b=1.025)]
     assert said == [[("culprit", "a")], [], [("slide", "b")]]
     assert nights.night() == []
@@ -59,13 +59,13 @@ def test_a_culprit_in_one_benchmark_does_not_forgive_the_slide_of_another():
 
 
 def test_a_gain_that_slips_away_is_caught():
-    nights = Nights("a")
+    nights = MadeUp("a")
     said = [nights.night(a=factor) for factor in (0.5, 1.04, 1.04)]
     assert said == [[], [], [("slide", "a")]]
 
 
 def test_a_loss_on_an_unsettled_night_is_found_later_and_marked_on_its_own_night():
-    nights = Nights("ab")
+    nights = MadeUp("ab")
     nights.unsettled = "a"
     assert nights.night(a=2, b=2) == [("culprit", "b")]
     nights.unsettled = ""
@@ -74,7 +74,7 @@ def test_a_loss_on_an_unsettled_night_is_found_later_and_marked_on_its_own_night
 
 
 def test_a_baseline_that_settles_nothing_is_given_up_aloud():
-    nights = Nights("a")
+    nights = MadeUp("a")
     nights.unsettled = "a"
     for _ in range(MOST_DOUBTS):
         assert nights.watch.benchmarks.keys() <= {"a"} and nights.night() == []
@@ -85,7 +85,7 @@ def test_a_baseline_that_settles_nothing_is_given_up_aloud():
 @pytest.mark.parametrize("seed", range(3))
 def test_over_many_nights_each_loss_is_told_once_and_soon_and_cheaply(seed):
     names = [f"b{number}" for number in range(20)]
-    nights, chance, planted = Nights(names, 0.005, seed), random.Random(seed), []
+    nights, chance, planted = MadeUp(names, 0.005, seed), random.Random(seed), []
     for night in range(1, 121):
         factors = {"b0": 1.01}
         if chance.random() < 0.2:

@@ -75,7 +75,7 @@ def test_actionlint_accepts_the_workflow():
 def test_a_long_wait_is_not_silent(capsys, monkeypatch):
     monkeypatch.setattr(display, "_LONGEST_SILENCE", 0.05)
     shown, said = display.Display(), ""
-    with shown.never_silent():
+    with shown.shown():
         shown.doing("Running abc")
         for _ in range(500):
             time.sleep(0.02)

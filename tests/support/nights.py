@@ -3,7 +3,7 @@
 import math
 import random
 
-from bisector.core.nights import Finding, Followed, Night, Watch
+from bisector.core.nights import Finding, Night, Nights, Tracked
 
 
 def rev(night):
@@ -12,8 +12,8 @@ def rev(night):
 
 def watched(nights, names, steps=()):
     """`steps` has a night and a benchmark for each culprit, which doubles that one's time."""
-    noise, watch = random.Random(0), Watch(project="example")
-    watch.benchmarks = {name: Followed("ms", False, 10.0, rev(0)) for name in names}
+    noise, watch = random.Random(0), Nights(project="example")
+    watch.benchmarks = {name: Tracked("ms", False, 10.0, rev(0)) for name in names}
     levels = dict.fromkeys(names, 10.0)
     for night in range(nights):
         for name in (name for at, name in steps if at == night):
