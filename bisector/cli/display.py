@@ -34,7 +34,7 @@ class Display(Progress):
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._live: Live | None = None
-        self._doing = self._left = self._files = ""
+        self._doing = self._announced = self._left = self._files = ""
         self._said_at = (0.0, 0.0)  # the time and the part done, at a build's last plain line
         self._question, self._due = "", 0.0
         self._workers: dict[str, str] = {}
@@ -71,7 +71,8 @@ class Display(Progress):
         self._console.print(hide(plain_lines(text)), soft_wrap=True)
 
     def doing(self, text: str) -> None:
-        if text != self._doing and not self._live and not text.startswith("Running"):
+        if text != self._announced and not self._live and not text.startswith("Running"):
+            self._announced = text
             self.say(text)
         self._doing, self._files, self._said_at = text, "", (time.monotonic(), -1.0)
         self._draw()

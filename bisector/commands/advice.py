@@ -1,7 +1,6 @@
 """What to try next, when a search ends without a commit to blame."""
 
 import math
-import shlex
 import statistics
 from dataclasses import replace
 
@@ -48,12 +47,11 @@ def _to_verify(task: Task) -> list[Advice]:
     request = task.request
     if request.find == "fix" or request.good_env:
         return []
-    words = ["mxbisect", "verify", str(task.journal.out)]
     if not (request.repo or request.builds_its_own or task.project.origin.is_at_hand):
         text = "To see how much another release wins back, or a fix in a clone (`.`):"
-        return [Advice(text=text, command=shlex.join([*words, "REV"]))]
+        return [Advice(text=text, command=command_lines.verify(task.journal.out, "REV"))]
     text = "To see how much a fix in your working tree wins back:"
-    return [Advice(text=text, command=shlex.join(words))]
+    return [Advice(text=text, command=command_lines.verify(task.journal.out))]
 
 
 def _try(request: Request, text: str, **changes: object) -> Advice:

@@ -32,5 +32,9 @@ def _spelled(option: Option, value: Any) -> list[str]:
     return words
 
 
+def verify(out: object, rev: str = ".") -> str:
+    return shlex.join(["mxbisect", "verify", str(out), *[rev] * (rev != ".")])
+
+
 def resume(out: object) -> str:
     return shlex.join(["mxbisect", "resume", str(out)])

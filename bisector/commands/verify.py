@@ -9,7 +9,7 @@ from bisector.core import journal as journals
 from bisector.core import nights
 from bisector.core.errors import UserError
 from bisector.core.events import Concluded, Surveyed
-from bisector.core.records import BenchmarkRow
+from bisector.core.records import Advice, BenchmarkRow
 from bisector.core.request import Request
 from bisector.core.versions import as_version
 from bisector.history import working_tree
@@ -26,6 +26,7 @@ from bisector.report import assemble, recovery
 from bisector.report.shape import Report
 
 _MOST_RUNS_TO_RECALL = 120  # for the loss to show again
+_MOST_DUELS_FOR_A_GAIN = 16
 
 
 def search_in(folder: Path) -> Path:
@@ -101,7 +102,11 @@ def run(plan: Plan, task: Task) -> None:
     if not any(row["status"] == "slower" for row in rows):
         said.doubt = _doubt(plan, task, stage, found, rows, search)
         said.verdict = "inconclusive" if said.doubt else "no_regression"
-    said.recovery = recovery.of(search, rows, plan.revs[2])
+    gains = _gains(plan, task, stage, recovery.in_part(search, rows))
+    said.recovery = recovery.of(search, rows, gains, plan.revs[2])
+    if said.verdict != "no_regression":
+        again = command_lines.verify(task.request.verifies, task.request.revs[2])
+        said.advice = [Advice(text="To try again after a change:", command=again)]
     both = [plan.revs[0], task.request.revs[2]]
     said.reproduce = command_lines.line(task.request, command="compare", revs=both)
     journal.add(said)
@@ -127,6 +132,19 @@ def _held(plan: Plan, task: Task, search: Report) -> tuple[tuple[str, str], ...]
 def _stage(plan: Plan, task: Task, variant: Variant, held: tuple[tuple[str, str], ...]) -> Stage:
     good, _, fixed = benchmark.pin(plan.candidates(), held)
     return Stage(task, plan.source, "Against the good end", [good, fixed], variant)
+
+
+def _gains(plan: Plan, task: Task, stage: Stage, names: set[str]) -> list[BenchmarkRow]:
+    """The bad end against the revision, until these benchmarks are settled."""
+    _, bad, fixed = benchmark.pin(plan.candidates(), stage.line[0].pinned)
+    if not names or bad.rev == fixed.rev:
+        return []
+    task.progress.asking("How much is won back?", None)
+    ends = Ends(task, plan.source, (fixed, bad), stage.variant)
+    wanted = [name in names for name in ends.followed.names]
+    while ends.survey().open[wanted].any() and len(ends.duels()) < _MOST_DUELS_FOR_A_GAIN:
+        ends.play()
+    return ends.rows()
 
 
 def _doubt(

@@ -17,7 +17,8 @@ def of(
     if tables := journal.of(Surveyed):
         rows = [row.copy() for row in tables[-1].benchmarks]
     elif ends and request.command == "run":
-        rows, searched = [_row(metric, ends, request.min_change)], {metric.name: verdict.verdict}
+        rows = [_row(metric, ends, request.min_change)]
+        searched = searched or {metric.name: verdict.verdict}
     else:
         return []
     # A search of its own has had more runs than the table, and has the last word.

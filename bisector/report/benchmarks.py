@@ -91,6 +91,7 @@ def table(report: Report, shown: list[BenchmarkRow]) -> tuple[list[str], list[li
             [styled(name, "code"), *map(say, values), _status(report, row), *map(say, made)]
         )
     sides = ["Before", "After"] if report["find"] == "fix" else ["Good end", "Bad end"]
+    sides = ["Good end", "Now"] if report.get("recovery") else sides
     return ["Benchmark", *sides, "Change", *(["Culprits"] if is_wide else commits)], cells
 
 

@@ -34,6 +34,7 @@ def test_it_blames_uncommitted_edits_and_says_how_long_it_will_take(cli, tmp_pat
     assert "Going by the last check, expect about" in again.stderr
 
 
+@pytest.mark.full
 def test_naming_head_says_what_is_left_out(cli, tmp_path):
     repo = project(tmp_path / "p", 1, {1: {"speed": 50}})
     for name in ("speed", "README.md", "work"):
@@ -42,6 +43,7 @@ def test_naming_head_says_what_is_left_out(cli, tmp_path):
     assert any("without the uncommitted changes to speed. " in note for note in notes)
 
 
+@pytest.mark.full
 def test_the_workflow_works_on_the_checkout_that_github_makes(cli, tmp_path):
     """One commit deep: a merge that is on no branch, of a branch that is in a fork."""
     origin = project(tmp_path / "origin", 1, {1: {"mxbisect.toml": SETTINGS}})

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from support.cli import until
-from support.repos import Repo, project
+from support.repos import Repo, project, suite
 
 from bisector.core import nights
 
@@ -108,6 +108,34 @@ def test_each_night_may_have_a_fresh_clone_that_is_one_commit_deep(repo, watch, 
     culprit = repo.commit({"speed": 50})
     repo.filler(2)
     assert night("tuesday") == (1, [culprit])
+
+
+@pytest.mark.full
+def test_two_percent_a_night_is_told_once_it_has_added_up(cli, tmp_path, watch):
+    repo, said = suite(tmp_path / "s"), []
+    for night in range(8):
+        repo.commit({"ms/save": 10 * 1.02**night})
+        said.append(watch("--min-change", "6%", cwd=repo.path).status)
+    assert said[:3] == [0, 0, 0] and said.count(1) == 1, said
+    assert [[*found.changes] for found in nights.read(cli.out).findings] == [["save"]]
+
+
+@pytest.mark.full
+def test_benchmarks_come_and_go(cli, tmp_path, watch):
+    repo = suite(tmp_path / "s", {})
+    assert told(watch("--good", "v1.0", cwd=repo.path)) == (0, [])
+    repo.commit({"ms/load": None})
+    assert told(result := watch(cwd=repo.path)) == (4, []) and "Missing: load" in result.text
+    for files in ({"work": 5}, {"ms/sort": 10}):
+        repo.commit(files)
+        assert told(result := watch(cwd=repo.path)) == (0, []), result.text
+    culprit = repo.commit({"ms/sort": 20})
+    assert told(watch(cwd=repo.path)) == (1, [culprit])
+    kept = nights.read(cli.out)
+    assert sorted(kept.benchmarks) == ["parse", "save", "sort"]
+    assert all("parse" in night.levels for night in kept.nights)
+    (repo.path / "ms/sort").write_text("10")
+    assert cli("verify", cli.out, cwd=repo.path).status == 0
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,11 @@ find . -name 'speed*' -type f -not -path '*/.git/*' -exec cat {} + |
     awk -v n="$noise" 'BEGIN { s = 1 } { s *= $1 }
         END { printf "Speed: %.3f samples/sec\\n", s * (1 + n / 25500) }'
 """
+# A benchmark for each file in ms/, which holds its time.
+SUITE = """\
+awk -v seed=$$ 'BEGIN { srand(seed) }
+    { printf "%s: %.3f ms\\n", substr(FILENAME, 4), $1 * (1 + rand() / 200) }' ms/*
+"""
 _PERSON = {"NAME": "Test Author", "EMAIL": "test@example.invalid"}
 _ENV = {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in _PERSON.items()}
 
@@ -76,6 +81,17 @@ def project(path, count=12, changes=None, bench=BENCH):
     for index in range(1, count + 1):
         files = {"work": index, **(changes or {}).get(index, {})}
         repo.revs.append(repo.commit(files, f"Change {index} (#{100 + index})"))
+    return repo
+
+
+def suite(path, *changes):
+    """Like `project`, with three benchmarks of 10 ms. Each commit gives some a new time."""
+    repo = Repo(path)
+    times = {f"ms/{name}": 10 for name in ("load", "parse", "save")}
+    repo.revs = [repo.commit({"bench.sh": SUITE, **times}, "Begin", tag="v1.0")]
+    for index, change in enumerate(changes, 1):
+        files = {"work": index, **{f"ms/{name}": ms for name, ms in change.items()}}
+        repo.revs.append(repo.commit(files, f"Change {index}"))
     return repo
 
 
