@@ -3,13 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from bisector.commands import command_lines
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
 from bisector.core import nights
 from bisector.core.errors import UserError
 from bisector.core.events import Concluded, Surveyed
-from bisector.core.records import Advice, BenchmarkRow
+from bisector.core.records import Advice, BenchmarkRow, Recovery
 from bisector.core.request import Request
 from bisector.core.versions import as_version
 from bisector.history import working_tree
@@ -25,8 +27,7 @@ from bisector.narrow.task import EndFails, Task
 from bisector.report import assemble, recovery
 from bisector.report.shape import Report
 
-_MOST_RUNS_TO_RECALL = 120  # for the loss to show again
-_MOST_DUELS_FOR_A_GAIN = 16
+_MOST_DUELS, _MOST_DUELS_FOR_THE_LARGEST = 16, 60  # for a gain on the bad end to show
 
 
 def search_in(folder: Path) -> Path:
@@ -99,11 +100,11 @@ def run(plan: Plan, task: Task) -> None:
     said = Concluded("measured", found.stage, None, ends=found.ends)
     said.searched = {journal.metric.name: found.verdict}
     rows = assemble.assemble(assemble.Outline([*journal.all, said]), "")["benchmarks"]
+    lost = recovery.losses(search)
+    said.recovery = won = recovery.of(search, rows, _gains(plan, task, stage, lost), plan.revs[2])
     if not any(row["status"] == "slower" for row in rows):
-        said.doubt = _doubt(plan, task, stage, found, rows, search)
+        said.doubt = _doubt(found, rows, lost, won) or against_clearing(task, variant, found)
         said.verdict = "inconclusive" if said.doubt else "no_regression"
-    gains = _gains(plan, task, stage, recovery.in_part(search, rows))
-    said.recovery = recovery.of(search, rows, gains, plan.revs[2])
     if said.verdict != "no_regression":
         again = command_lines.verify(task.request.verifies, task.request.revs[2])
         said.advice = [Advice(text="To try again after a change:", command=again)]
@@ -134,34 +135,35 @@ def _stage(plan: Plan, task: Task, variant: Variant, held: tuple[tuple[str, str]
     return Stage(task, plan.source, "Against the good end", [good, fixed], variant)
 
 
-def _gains(plan: Plan, task: Task, stage: Stage, names: set[str]) -> list[BenchmarkRow]:
-    """The bad end against the revision, until these benchmarks are settled."""
+def _gains(plan: Plan, task: Task, stage: Stage, lost: dict[str, float]) -> list[BenchmarkRow]:
+    """The bad end against the revision, until the benchmarks that were slower are settled."""
     _, bad, fixed = benchmark.pin(plan.candidates(), stage.line[0].pinned)
-    if not names or bad.rev == fixed.rev:
+    if bad.rev == fixed.rev:
         return []
-    task.progress.asking("How much is won back?", None)
+    task.progress.asking("How much faster is it than the bad end?", None)
     ends = Ends(task, plan.source, (fixed, bad), stage.variant)
-    wanted = [name in names for name in ends.followed.names]
-    while ends.survey().open[wanted].any() and len(ends.duels()) < _MOST_DUELS_FOR_A_GAIN:
+    most = dict.fromkeys(lost, _MOST_DUELS) | {_largest(lost): _MOST_DUELS_FOR_THE_LARGEST}
+    limits = np.array([most.get(name, 0) for name in ends.followed.names])
+    while (ends.survey().open & (len(ends.duels()) < limits)).any():
         ends.play()
     return ends.rows()
 
 
+def _largest(lost: dict[str, float]) -> str:
+    return max(lost, key=lost.__getitem__)
+
+
 def _doubt(
-    plan: Plan, task: Task, stage: Stage, found: Findings, rows: list[BenchmarkRow], search: Report
+    found: Findings, rows: list[BenchmarkRow], lost: dict[str, float], won: Recovery
 ) -> str | None:
     """Why a revision in which nothing is slower doesn't pass."""
-    lost, printed = recovery.losses(search), {row["name"] for row in rows}
+    printed = {row["name"] for row in rows}
     unclear = [row["name"] for row in rows if row["status"] in ("unsettled", "missing")]
     if unclear := [*unclear, *(name for name in lost if name not in printed)]:
         return f"A loss isn't ruled out for {benchmark.listed(unclear)}."
     if found.verdict != "no_regression":
         return "The runs vary too much to rule a loss out."
-    good, bad, _ = benchmark.pin(plan.candidates(), stage.line[0].pinned)
     # On another day or machine the loss may not show at all, and then any revision would pass.
-    with task.journal.judging(task.journal.chosen and max(lost, key=lost.__getitem__)):
-        again = Stage(task, plan.source, "The search's own ends", [good, bad], stage.variant)
-        again = replace(again, most_runs=_MOST_RUNS_TO_RECALL)
-        if not again.run().steps:
-            return "The search's own bad end isn't slower here and now, so no fix can be shown."
-    return against_clearing(task, stage.variant, found)
+    if not won["benchmarks"].get(_largest(lost)):
+        return "The search's own bad end isn't slower here and now, so no fix can be shown."
+    return None

@@ -101,7 +101,7 @@ class Recovery(TypedDict):
 
     rev: str
     whole: float | None
-    benchmarks: dict[str, float]
+    benchmarks: dict[str, float | None]  # None where the loss does not show today
 
 
 class MendedStep(TypedDict):

@@ -25,27 +25,33 @@ def losses(search: Report) -> dict[str, float]:
     return {row["name"]: added for row in slower if (added := _added(row)) > 0}
 
 
-def in_part(search: Report, rows: list[BenchmarkRow]) -> set[str]:
-    """The benchmarks whose loss may be there still."""
-    behind = (row for row in rows if row["status"] != "same" and _added(row) > 0)
-    return {row["name"] for row in behind} & losses(search).keys()
-
-
 def of(search: Report, rows: list[BenchmarkRow], gains: list[BenchmarkRow], rev: str) -> Recovery:
     """`rows` set `rev` against the good end, and `gains` set the bad end against `rev`.
 
-    A partial gain is taken from those, since the loss may be of another size than on the day of
-    the search. One benchmark's gain makes up for no other's loss.
+    Each share is of today's loss, which may be of another size than on the day of the search.
+    One benchmark's gain makes up for no other's loss.
     """
-    lost, partly = losses(search), in_part(search, rows)
-    left = {r["name"]: _added(r) for r in rows if r["name"] in lost and r["change"] is not None}
-    gained = {row["name"]: _added(row) for row in gains if math.prod(row["interval"] or [0]) > 0}
-    shares = {}
-    for which, rest in left.items():
-        now = (1 + rest) * (1 + max(0.0, gained.get(which, 0))) - 1
-        shares[which] = max(0.0, min(1.0, 1 - rest / (now if which in partly else lost[which])))
-    whole = sum(shares[name] * lost[name] for name in shares) / sum(lost.values())
-    return Recovery(rev=rev, whole=whole if shares else None, benchmarks=shares)
+    lost, least = losses(search), search["min_change"]
+    clear = (r for r in gains if r["status"] == "slower" or math.prod(r["interval"] or [0]) > 0)
+    gained = {row["name"]: max(0.0, _added(row)) for row in clear}
+    shares = {
+        row["name"]: _share(row, gained.get(row["name"], 0.0), least)
+        for row in rows
+        if row["name"] in lost and row["change"] is not None
+    }
+    weights = {which: loss for which, loss in lost.items() if shares.get(which, 0) is not None}
+    won = sum((shares.get(which) or 0) * loss for which, loss in weights.items())
+    whole = won / sum(weights.values()) if weights.keys() & shares.keys() else None
+    return Recovery(rev=rev, whole=whole, benchmarks=shares)
+
+
+def _share(row: BenchmarkRow, gain: float, least: float) -> float | None:
+    """None where not even the bad end is slower today."""
+    left = _added(row)
+    whole = (1 + left) * (1 + gain) - 1
+    if row["status"] in ("same", "faster") and gain < least / 2:
+        return None
+    return 0.0 if not gain else 1.0 if left <= 0 else 1 - left / whole
 
 
 def answer(report: Report, recovery: Recovery) -> list[Phrase]:
@@ -64,8 +70,10 @@ def answer(report: Report, recovery: Recovery) -> list[Phrase]:
 def _sentence(report: Report, recovery: Recovery, row: BenchmarkRow) -> Phrase:
     which, share = styled(row["name"], "code"), recovery["benchmarks"].get(row["name"])
     amount = styled(figures.amount(benchmarks.metric(row), row["change"] or 0), "strong")
-    if share is None:
+    if row["name"] not in recovery["benchmarks"]:
         return say(which, ", which hadn't been slower, is now ", amount, _than(report))
+    if share is None:
+        return say(which, " is no slower now, but shows no gain on the search's bad end either.")
     now = {
         "slower": say("is still ", amount),
         "faster": say("is now ", amount),
