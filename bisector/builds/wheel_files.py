@@ -31,6 +31,15 @@ def site_of(env: Path) -> Path:
     return next(env.glob("lib/python*/site-packages"))
 
 
+def has_a_pure_project(env: Path) -> bool:
+    """Whether what was installed from the `tree` beside it came as a wheel for any platform."""
+    return any(
+        re.search(r'/tree/?"', place.read_text("utf-8"))
+        and "-none-any" in place.with_name("WHEEL").read_text("utf-8")
+        for place in env.glob("lib/python*/site-packages/*.dist-info/direct_url.json")
+    )
+
+
 @dataclass(frozen=True)
 class Wheel:
     """What is kept of one: `hashes` has each of its files but RECORD."""

@@ -11,6 +11,7 @@ from bisector.builds.build_system import BuildSystem, files_in
 from bisector.builds.pip_command import PipCommand, recognise
 from bisector.builds.recipe import Recipe
 from bisector.builds.reinstalling import Files, Reinstaller
+from bisector.builds.wheel_files import has_a_pure_project
 from bisector.candidates import copies
 from bisector.candidates.commits import Commits
 from bisector.candidates.compiled import BuildOrder, BuildRecord
@@ -52,7 +53,7 @@ class InstalledCommits(Commits):
         return {}
 
     def _compile(self, order: BuildOrder, tree: Path, folder: Path) -> BuildRecord:
-        if not (self._command and order.recipe.installs) or self.is_native(order.candidate):
+        if not (self._command and order.recipe.installs):
             return super()._compile(order, tree, folder)
         began, sources = time.monotonic(), files_in(tree)
         named = ["uv.toml", *self.builder.inherited(order.recipe).values()]
@@ -74,11 +75,13 @@ class InstalledCommits(Commits):
     def _way(self, family: _Family, system: BuildSystem) -> Reinstaller | None:
         if family.first and self._command:
             (order, real), family.first = family.first, None
+            if not has_a_pure_project(real / "env"):  # so that nothing is compiled a second time
+                return None
             scratch = Path(tempfile.mkdtemp(dir=self.context.cache.copies))
             execute = partial(self._execute, order.recipe)
             way = Reinstaller(self._command, system, execute, copies.copy, scratch / "kit")
             self._write(order, scratch / "again/tree")
-            if (real / "env").exists() and way.begin(real, scratch / "again"):
+            if way.begin(real, scratch / "again"):
                 family.way = way
             remove(scratch / "again")
         return family.way

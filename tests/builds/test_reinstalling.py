@@ -12,7 +12,7 @@ from uv import find_uv_bin
 from bisector.builds.build_system import BuildSystem, files_in
 from bisector.builds.pip_command import PipCommand, recognise
 from bisector.builds.reinstalling import Reinstaller
-from bisector.builds.wheel_files import site_of
+from bisector.builds.wheel_files import has_a_pure_project, site_of
 from bisector.candidates import copies
 from bisector.core.cache import remove
 
@@ -168,9 +168,18 @@ def test_a_build_that_gives_other_files_each_time_is_left_to_the_installer(tmp_p
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_an_install_shows_whether_it_compiled(tmp_path, is_compiled):
+    modules = "ext_modules=[setuptools.Extension('fast', ['fast.c'])], " * is_compiled
+    setup = SETUP.replace('name="thing", ', f'name="thing", {modules}')
+    Installs(tmp_path, {**PLAIN, "setup.py": setup, "fast.c": "int fast;"})
+    assert has_a_pure_project(tmp_path / "first/env") != is_compiled
+
+
+@pytest.mark.full
 def test_a_search_runs_the_installer_once(cli, tmp_path):
     repo = Repo(tmp_path / "p")
-    repo.commit({**PLAIN, "pyproject.toml": BACKENDS["flit"]}, tag="v1.0")
+    repo.commit({**PLAIN, "pyproject.toml": BACKENDS["flit"], "tests/a.c": ""}, tag="v1.0")
     speeds = [100.1, 100.2, 100.3, 50.1, 50.2, 50.3]
     revs = [repo.commit({"src/thing/core.py": f"SPEED = {speed}"}) for speed in speeds]
     cli.env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
