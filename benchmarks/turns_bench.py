@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import random
 import statistics
 import subprocess
@@ -10,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,12 @@ import histories
 from support.wheels import SHARED_CACHE
 from support.workload_runs import python_on
 
+from bisector.core import assets
+from bisector.measure.tally import retimed
+from bisector.measure.turns import Side, Terms, by_steps
 from bisector.projects.built_in import WORKLOADS
+from bisector.runners.base import Job
+from bisector.runners.local import LocalRunner
 
 LIBRARY = "def work():\n    total = 0.0\n    for i in range({}):\n        total += 0.5"
 STEP = "import lib\ndef step():\n    lib.work()\n"
@@ -92,6 +98,26 @@ def small_steps(options: argparse.Namespace) -> None:
         print(f"{row:24} {dict(outcomes[row])!s:28} median {spread}")
 
 
+def scatter(options: argparse.Namespace) -> None:
+    """Of the ratios that pairs of the same two `step()` files show."""
+    as_timed, by_clock = [], []
+    with tempfile.TemporaryDirectory() as name:
+        folder, sides = Path(name), []
+        for size in (20000, 21053):
+            (folder / f"{size}.py").write_text(LIBRARY.format(size).replace("work", "step"))
+            argv = [sys.executable, str(assets.WORKLOADS / "site/_mxbisect_step.py"), f"{size}.py"]
+            sides.append(Side(Job(argv, folder), nullcontext))
+        for _ in range(options.trials):
+            players = by_steps(LocalRunner(), sides, Terms(folder), 0.0075, False)
+            told = [json.loads(one.done.output.partition(" ")[2])["figures"] for one in players]
+            counted = list(map(retimed, told, (one.step_seconds for one in players)))
+            for seen, (old, new) in ((as_timed, counted), (by_clock, told)):
+                seen.append(new["throughput"] / old["throughput"] - 1)
+    for how, seen in (("as timed", as_timed), ("by the clock alone", by_clock)):
+        low, *_, high = statistics.quantiles(seen, n=10)
+        print(f"A step of -5%, {how}: four pairs in five show {low:+.1%} to {high:+.1%}")
+
+
 def dataloader(options: argparse.Namespace) -> None:
     flags = ["--good", "1.5.1", "--bad", "1.7.0", "--workload", "dataloader", "--evidence", "none"]
     for _ in range(options.trials):
@@ -126,7 +152,7 @@ def ratios(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (small_steps, dataloader, ratios)}
+    cases = {case.__name__: case for case in (small_steps, scatter, dataloader, ratios)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="|".join(cases))
     parser.add_argument("--trials", type=int, default=20)

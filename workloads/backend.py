@@ -26,7 +26,7 @@ _UNSEEN = ("subprocess.Popen", "os.system", "os.exec", "os.fork", "os.posix_spaw
 _STANDARD = os.path.dirname(os.__file__)
 
 
-class Watch(object):
+class ReadingHook(object):
     """An audit hook. `read` has the hash of each file that was opened for more than a copy."""
 
     def __init__(self):
@@ -100,7 +100,7 @@ def equip(order):
 
 def build(order, folder):
     # type: (dict[str, Any], str) -> None
-    watch = Watch()
+    watch = ReadingHook()
     if watch.saw_all:
         sys.addaudithook(watch)
     backend = _backend(order)

@@ -32,7 +32,7 @@ Execute = Callable[[Path, str, Sequence[Path]], bool]
 _WORK = "reinstalling"  # beside the tree, for the length of an install
 
 
-class _Seen(msgspec.Struct):
+class _Watched(msgspec.Struct):
     """What workloads/backend.py tells of a build."""
 
     wheel: str
@@ -41,7 +41,7 @@ class _Seen(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class _Installed:
+class _Model:
     """A commit whose folder has its `tree` and its `env`."""
 
     folder: Path
@@ -73,9 +73,9 @@ class Reinstaller:
     execute: Execute
     copy: Callable[[Path, Path], None]
     kit: Path
-    _known: list[_Installed] = field(default_factory=list)
+    _known: list[_Model] = field(default_factory=list)
     _asked: list[str] = field(default_factory=list)
-    _unplaced: tuple[Wheel, _Seen] | None = None  # the last wheel, if it needs other packages
+    _unplaced: tuple[Wheel, _Watched] | None = None  # the last wheel, if it needs other packages
 
     def begin(self, real: Path, again: Path) -> bool:
         """Whether the backend, on the checkout in `again`, gives just what `real` has installed."""
@@ -105,7 +105,7 @@ class Reinstaller:
         now = files_in(folder / "tree")
         products = {path: file for path, file in now.items() if path not in sources}
         read = read if sources.items() <= now.items() else None
-        self._known.append(_Installed(folder, sources, wheel, read, products))
+        self._known.append(_Model(folder, sources, wheel, read, products))
 
     def install(self, folder: Path, sources: Files) -> bool:
         """If not, the folder may be left in any state."""
@@ -117,7 +117,7 @@ class Reinstaller:
         return bool(self._known) and self._by_wheel(folder, sources)
 
     def _copy_files(
-        self, model: _Installed, folder: Path, changes: dict[str, tuple[list[str], list[str]]]
+        self, model: _Model, folder: Path, changes: dict[str, tuple[list[str], list[str]]]
     ) -> bool:
         self.copy(model.folder / "env", folder / "env")
         tree, site, hashes = folder / "tree", site_of(folder / "env"), dict(model.wheel.hashes)
@@ -163,7 +163,7 @@ class Reinstaller:
             self._keep(folder, sources, wheel, seen.read)
         return is_done
 
-    def _without_the_project(self, model: _Installed, folder: Path) -> bool:
+    def _without_the_project(self, model: _Model, folder: Path) -> bool:
         """Gives the folder the rest of that environment. True if the project was compiled."""
         remove(folder / "env")
         self.copy(model.folder / "env", folder / "env")
@@ -171,11 +171,11 @@ class Reinstaller:
         wheel_files.take_out(site, list(model.wheel.hashes))
         return compiles
 
-    def _build(self, folder: Path) -> tuple[Wheel, _Seen] | None:
+    def _build(self, folder: Path) -> tuple[Wheel, _Watched] | None:
         told = folder / _WORK / "seen.json"
         if not (self._call("build", folder, self.kit) and told.exists()):
             return None
-        seen = msgspec.json.decode(told.read_bytes(), type=_Seen)
+        seen = msgspec.json.decode(told.read_bytes(), type=_Watched)
         with zipfile.ZipFile(folder / _WORK / seen.wheel) as archive:
             wheel = Wheel.read(archive)
         return (wheel, seen) if wheel and seen.wheel.endswith("-none-any.whl") else None
@@ -213,7 +213,7 @@ for line in open("{_WORK}/modules", "rb").read().splitlines():
     compileall.compile_file(os.path.abspath(os.fsdecode(line)), quiet=2)'"""
 
 
-def _changes(model: _Installed, sources: Files) -> dict[str, tuple[list[str], list[str]]] | None:
+def _changes(model: _Model, sources: Files) -> dict[str, tuple[list[str], list[str]]] | None:
     """Each file that differs, with its copies. None if copying them again may not be enough."""
     old = model.sources
     if model.read is None or old.keys() != sources.keys():
@@ -230,7 +230,7 @@ def _changes(model: _Installed, sources: Files) -> dict[str, tuple[list[str], li
     return found
 
 
-def _fits(model: _Installed, wheel: Wheel) -> bool:
+def _fits(model: _Model, wheel: Wheel) -> bool:
     """Whether an installer would give this wheel the same packages and scripts as that one."""
     is_renumbered = wheel.about != model.wheel.about
     return wheel.terms == model.wheel.terms and not (

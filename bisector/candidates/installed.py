@@ -34,7 +34,7 @@ class Verbatim(Recipe):
 
 
 @dataclass
-class _Family:
+class _SameBuildSystem:
     """The commits of one build system. `way` is set once a second one is wanted, if it works."""
 
     first: tuple[BuildOrder, Path] | None
@@ -49,7 +49,7 @@ class InstalledCommits(Commits):
         return recognise(self.context.request.build or "")
 
     @cached_property
-    def _families(self) -> dict[object, _Family]:
+    def _families(self) -> dict[object, _SameBuildSystem]:
         return {}
 
     def _compile(self, order: BuildOrder, tree: Path, folder: Path) -> BuildRecord:
@@ -67,12 +67,12 @@ class InstalledCommits(Commits):
             return BuildRecord(order.candidate.name, seconds=seconds)
         record = super()._compile(order, tree, folder)
         if not record.error:
-            self._families.setdefault(key, _Family((order, folder)))
+            self._families.setdefault(key, _SameBuildSystem((order, folder)))
             if way:
                 way.adopt(folder, sources)
         return record
 
-    def _way(self, family: _Family, system: BuildSystem) -> Reinstaller | None:
+    def _way(self, family: _SameBuildSystem, system: BuildSystem) -> Reinstaller | None:
         if family.first and self._command:
             (order, real), family.first = family.first, None
             if not has_a_pure_project(real / "env"):  # so that nothing is compiled a second time

@@ -32,7 +32,7 @@ _MOST_TO_SORT = 64  # hunks that one needs: more than these stay together
 
 
 @dataclass
-class _Side:
+class _Names:
     """What a hunk adds, or what it removes."""
 
     words: set[str]
@@ -68,16 +68,16 @@ class _Version:
     """The changed files before the commit (`sign` is "-") or after it ("+")."""
 
     def __init__(self, hunks: Sequence[Hunk], sign: str, read: Callable[[str], str]) -> None:
-        self.sides: dict[Hunk, _Side] = {}
+        self.sides: dict[Hunk, _Names] = {}
         self.known: dict[str, Counter[str]] = {}  # by file, all that it defines or imports
         for path, own in groupby(hunks, lambda hunk: hunk.path):
-            text, owners = read(path), dict[int, _Side]()
+            text, owners = read(path), dict[int, _Names]()
             for hunk in own:
                 lines = hunk.lines(sign)
                 words = {
                     w for line in lines.values() for w in _WORD.findall(_COMMENT.sub("", line))
                 }
-                self.sides[hunk] = side = _Side(words, set(), set(), set())
+                self.sides[hunk] = side = _Names(words, set(), set(), set())
                 owners |= dict.fromkeys(lines, side)
                 if text and not hunk.lines("-" if sign == "+" else "+", context=True):
                     file = PurePosixPath(path)  # a module or a header, which comes or goes whole

@@ -23,7 +23,6 @@ from bisector.measure.turns import Player, Side, Terms, Unpaired
 from bisector.projects.built_in import WALL
 
 _STEADY = ("throughput", "latency", "latency_p95", "data_wait", "compute")
-_MEANS = {"throughput": -1, "data_wait": 1, "compute": 1}  # each with its power of time
 _SHORTEST = 0.05  # seconds: a few slices
 _FEWEST_WAITS = 3  # slices
 _ROOM = 0.8  # of the memory that one copy leaves free. A library that finds less may choose slowly
@@ -151,8 +150,7 @@ class Pairs:
                 raise Unpaired(player.index, f"exit status {seen.done.status}")
             # Both sides hold their memory on the GPU at once.
             figures = {k: v for k, v in reading.figures.items() if k != "gpu_memory"}
-            for figure in _MEANS.keys() & figures.keys():
-                figures[figure] *= player.own_share ** _MEANS[figure]
+            figures = tally.retimed(figures, player.step_seconds)
             runs.append(attempts.measured(arm.candidate, seen, replace(reading, figures=figures)))
             runs[-1].pair = name
         return runs

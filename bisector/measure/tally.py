@@ -13,6 +13,7 @@ _PLAIN = 4  # standard errors: a difference so clear that its exact size doesn't
 _OF_LEAST = 1 / 4  # of the least change: an error that can't matter
 _OF_SCATTER = 1 / 2  # of the scatter between pairs: an error that adds only an eighth to that
 _FEWEST_REPEATS = 3
+_POWERS = {"throughput": -1, "data_wait": 1, "compute": 1}  # of the time, in each figure
 _GRACE = 2.0  # seconds
 _BUSY_COUNTS = 3  # times as much as idle: one that polls for a lock is still idle
 
@@ -31,6 +32,14 @@ def enough(min_change: float, series: Iterable[Sequence[float]]) -> float:
 def brief(starting: float) -> float:
     """The part of its usual second for which a run steps, if it took this long to get ready."""
     return min(1.0, max(_LEAST_PART, 2 * starting))
+
+
+def retimed(figures: dict[str, float], step_seconds: float | None) -> dict[str, float]:
+    """A stepping workload's figures, with its means as if each step had taken this long."""
+    if step_seconds is None:
+        return figures
+    share = step_seconds / (figures["compute"] + figures.get("data_wait", 0.0))
+    return {name: value * share ** _POWERS.get(name, 0) for name, value in figures.items()}
 
 
 class Turn(NamedTuple):
@@ -63,7 +72,7 @@ class Tally:
     def is_complete(self) -> bool:
         if min(sum(turn.steps for turn in side) for side in self.turns) < self.fewest:
             return False
-        spent = sum(turn.seconds for side in self.turns for turn in side) / 2
+        spent = sum(map(_seconds, self.turns)) / 2
         if len(self.turns[0]) < _FEWEST_ROUNDS or spent < _LEAST_PART * self.seconds:
             return spent >= self.seconds
         if spent >= max(self.seconds, self.starting / 2):
@@ -72,10 +81,16 @@ class Tally:
         outlived = max(1.0, 2 * spent / self.starting)
         return error < max(self.enough * math.sqrt(outlived), abs(mean) / _PLAIN)
 
-    def own_share(self, side: int) -> float:
-        """Of the time by its clock. For the rest, some other program had its core."""
-        own = sum(turns[side].seconds for turns in self._rounds())
-        return own / sum(turn.seconds for turn in self.turns[side])
+    def step_seconds(self, side: int) -> float | None:
+        """Had other programs delayed both sides alike; None if that can't be told.
+
+        The delay is shared and not left out, so that figures stay like those of whole runs.
+        """
+        counted = list(zip(*self._rounds(), strict=True))
+        if list(counted[side]) == self.turns[side]:
+            return None
+        delay = sum(map(_seconds, self.turns)) / sum(map(_seconds, counted))
+        return delay * _seconds(counted[side]) / sum(turn.steps for turn in counted[side])
 
     def _rounds(self) -> list[tuple[Turn, ...]]:
         """Two turns that only computed are timed by the processor, unless that is less steady,
@@ -88,6 +103,10 @@ class Tally:
             for both in by_clock
         ]
         return min(by_clock, by_processor, key=lambda rounds: _log_ratio(rounds)[1])
+
+
+def _seconds(turns: Iterable[Turn]) -> float:
+    return sum(turn.seconds for turn in turns)
 
 
 def _log_ratio(rounds: Sequence[tuple[Turn, ...]]) -> tuple[float, float]:

@@ -66,7 +66,7 @@ class Player:
     def __init__(self, index: int, side: Side, folder: Path, guard: Guard) -> None:
         self.index, self.side, self.folder = index, side, folder
         self.seconds, self.turns, self.waits = 0.0, 0, 0
-        self.own_share = 1.0  # of the time that its steps took by its own clock
+        self.step_seconds: float | None = None  # where that is known better than by its own clock
         self.family, self.contacts, self.patience = Family(), Contacts(), Patience()
         self.pauser, self.memory = Pauser(self.family, guard), MemoryWatch(self.family, False)
         self.ending: Future[Finished] = Future()
@@ -217,7 +217,7 @@ def by_steps(
                 else:
                     due.append((player, False))
         for player in players:
-            player.own_share = tally.own_share(player.index)
+            player.step_seconds = tally.step_seconds(player.index)
             player.memory.look()
             with player.turn():
                 player.say(b"q")

@@ -14,7 +14,7 @@ from support.cli import until
 from support.repos import project, searching
 
 from bisector.core import assets
-from bisector.measure.tally import Tally, Turn, enough
+from bisector.measure.tally import Tally, Turn, enough, retimed
 from bisector.measure.turns import Side, Terms, by_steps
 from bisector.runners.base import Job
 from bisector.runners.local import LocalRunner
@@ -241,23 +241,25 @@ def test_a_pair_that_was_slow_to_start_is_kept_warm_only_while_its_ratio_is_uncl
     assert rounds_taken([400, 500, 400, 500], starting=80.0) == 3
 
 
-def shares(*rounds):
+def step_times(*rounds):
     tally = Tally(seconds=1.0, fewest=3, enough=0.01, starting=1.0)
     for both in rounds:
         for side, (seconds, computed) in enumerate(both):
             tally.add(side, Turn(seconds, 1, computed))
-    return tally.own_share(0), tally.own_share(1)
+    return tally.step_seconds(0), tally.step_seconds(1)
 
 
-def test_time_that_others_took_is_left_out_of_both_sides_or_of_neither():
-    disturbed = [(30, 10), (11, 11)], [(10, 10), (22, 11)]
-    assert shares(*disturbed) == (20 / 40, 22 / 33)
-    assert shares(*disturbed, [(20, 10), (22, 0)]) == (40 / 60, 44 / 55)
-    assert shares([(30, 10), (11, 0)], [(10, 10), (22, 0)]) == (1, 1)
+def test_time_that_others_took_is_shared_only_where_both_sides_just_computed():
+    disturbed = [(30, 10), (11, 11)], [(10, 10), (33, 11)]
+    assert step_times(*disturbed) == (20, 22)
+    assert step_times(*disturbed, [(10, 10), (32, 0)]) == (1.5 * 30 / 3, 1.5 * 54 / 3)
+    assert step_times([(30, 10), (11, 0)], [(10, 10), (22, 0)]) == (None, None)
+    figures = {"throughput": 2, "compute": 3, "data_wait": 1, "init": 5}
+    assert retimed(figures, 2) == {"throughput": 4, "compute": 1.5, "data_wait": 0.5, "init": 5}
 
 
 def test_steps_that_spin_for_a_set_time_keep_the_clocks_time():
-    assert shares([(10, 3), (11, 11)], [(10, 10), (11, 5)]) == (1, 1)
+    assert step_times([(10, 3), (11, 11)], [(10, 10), (11, 5)]) == (None, None)
 
 
 SPINNER = "import hashlib, threading; data = bytes(1 << 26); threading.Thread(daemon=True, target="
