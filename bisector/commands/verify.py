@@ -22,7 +22,7 @@ from bisector.narrow import benchmark
 from bisector.narrow.findings import Findings
 from bisector.narrow.narrowing import against_clearing
 from bisector.narrow.stage import Stage
-from bisector.narrow.survey import Ends
+from bisector.narrow.survey import Surveyor
 from bisector.narrow.task import EndFails, Task
 from bisector.report import assemble, recovery
 from bisector.report.shape import Report
@@ -96,7 +96,7 @@ def run(plan: Plan, task: Task) -> None:
         stage = _stage(plan, task, variant, ())
         found = stage.run()
     if journal.of(Surveyed):
-        Ends(task, plan.source, (stage.line[0], stage.line[1]), variant).settle()
+        Surveyor(task, plan.source, (stage.line[0], stage.line[1]), variant).settle()
     said = Concluded("measured", found.stage, None, ends=found.ends)
     said.searched = {journal.metric.name: found.verdict}
     rows = assemble.assemble(assemble.Outline([*journal.all, said]), "")["benchmarks"]

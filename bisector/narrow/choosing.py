@@ -8,7 +8,7 @@ from bisector.core.events import Chosen
 from bisector.core.journal import Events
 from bisector.core.records import Metric
 from bisector.narrow.suite_figures import PLAINLY, choices, is_guessed, paired
-from bisector.narrow.survey import Ends
+from bisector.narrow.survey import Surveyor
 from bisector.projects.built_in import WALL
 from bisector.reading.reading import BARE, BARE_TIME
 from bisector.report.figures import count
@@ -22,7 +22,7 @@ def is_open(journal: Events) -> bool:
     return bool(choices(journal) and not journal.chosen)
 
 
-def choose(ends: Ends) -> None:
+def choose(ends: Surveyor) -> None:
     """Runs the ends until one figure has surely changed, or none has."""
     journal = ends.journal
     if len(names := choices(journal)) > 1:
@@ -37,7 +37,7 @@ def choose(ends: Ends) -> None:
     journal.add(Chosen(name))
 
 
-def _worst(ends: Ends, survey: Survey) -> str:
+def _worst(ends: Surveyor, survey: Survey) -> str:
     """If none is worse, the one that is most surely not, since its search only confirms that."""
     followed, loss = ends.followed, np.nan_to_num(survey.losses.typical)
     is_main = ~followed.is_minor
@@ -51,7 +51,7 @@ def _worst(ends: Ends, survey: Survey) -> str:
     return followed.names[np.argmin(highest)]
 
 
-def _most_moved(ends: Ends) -> str:
+def _most_moved(ends: Surveyor) -> str:
     """For a comparison, which looks for no direction and clears nothing."""
     followed = ends.followed
     while True:
@@ -64,7 +64,7 @@ def _most_moved(ends: Ends) -> str:
         ends.play()
 
 
-def _time_or_not(ends: Ends) -> str | None:
+def _time_or_not(ends: Surveyor) -> str | None:
     """A number without a unit is a time if the whole process grows and shrinks with it."""
     if not (duels := ends.duels()):
         return None

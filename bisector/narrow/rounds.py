@@ -8,7 +8,7 @@ from bisector.core.events import Run
 from bisector.measure.measurer import Arm
 from bisector.measure.turns import Unpaired
 from bisector.narrow import choosing
-from bisector.narrow.survey import Ends
+from bisector.narrow.survey import Surveyor
 from bisector.narrow.task import EndFails, Task
 from bisector.strategy import Change, ratio, shuffled
 
@@ -79,7 +79,9 @@ class Rounds:
         else:
             run = task.measurer.measure(self.source, candidate, variant)
         if run.value and choosing.is_open(task.journal):
-            choosing.choose(Ends(task, self.source, (candidate, self.arms[-1].candidate), variant))
+            choosing.choose(
+                Surveyor(task, self.source, (candidate, self.arms[-1].candidate), variant)
+            )
             run = task.measurer.measure(self.source, candidate, variant)
         is_last = position == len(self.arms) - 1
         if run.status == "skipped" and is_last and not any(r.value for r in task.journal.of(Run)):

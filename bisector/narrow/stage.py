@@ -16,7 +16,7 @@ from bisector.narrow import choosing, stages
 from bisector.narrow.findings import Findings, Step, flipped, size
 from bisector.narrow.pacing import Pace
 from bisector.narrow.runs import Runs
-from bisector.narrow.survey import Ends
+from bisector.narrow.survey import Surveyor
 from bisector.narrow.task import Task
 from bisector.strategy import Change, Costs, Observation, Outcome, Search, Settings, Shift
 
@@ -98,7 +98,7 @@ class Stage:
         if choosing.is_open(self.journal):
             ends = self.line[0], self.line[-1]
             is_backwards = self.faster != (self.task.request.find == "fix")
-            choosing.choose(Ends(self.task, self.source, ends, self.variant, is_backwards))
+            choosing.choose(Surveyor(self.task, self.source, ends, self.variant, is_backwards))
         stages.reuse(self.journal, self.id)
         if not self._runs.all():
             self._build_ahead(None, 0)

@@ -15,7 +15,7 @@ from bisector.narrow.account import Account
 from bisector.narrow.findings import Findings, Step
 from bisector.narrow.lean_first import real_sources
 from bisector.narrow.narrowing import narrow
-from bisector.narrow.survey import Ends
+from bisector.narrow.survey import Surveyor
 from bisector.narrow.task import Task
 
 
@@ -85,7 +85,7 @@ def follow(task: Task, variant: Variant, source: Source, good: str, bad: str) ->
     yield known
 
 
-def _ends(task: Task, account: Account) -> Ends | None:
+def _ends(task: Task, account: Account) -> Surveyor | None:
     """Those of the line that had the last word, really built."""
     if not (line := account.root.line):
         return None
@@ -95,10 +95,10 @@ def _ends(task: Task, account: Account) -> Ends | None:
         old, new = (like(end, source.candidate(end.rev)) for end in (old, new))
     if line.source.kind == "commit":
         old, new = benchmark.pin([old, new], line.benchmark)
-    return Ends(task.about(line.project), source, (old, new), line.variant, line.backwards)
+    return Surveyor(task.about(line.project), source, (old, new), line.variant, line.backwards)
 
 
-def _lay_on_the_steps(ends: Ends, known: Accounts) -> str | None:
+def _lay_on_the_steps(ends: Surveyor, known: Accounts) -> str | None:
     """Notes which known step made which benchmark worse, and gives the worst that is left."""
     survey, followed = ends.survey(), ends.followed
     parts = (part for account in known.searched.values() for part in account.parts())
@@ -119,7 +119,7 @@ def _lay_on_the_steps(ends: Ends, known: Accounts) -> str | None:
     )
 
 
-def _duels(ends: Ends, step: Step) -> list[stages.Duel]:
+def _duels(ends: Surveyor, step: Step) -> list[stages.Duel]:
     places = stages.places(
         ends.journal, step.stage, step.position - 1, step.position + len(step.among) - 1
     )

@@ -29,7 +29,7 @@ _FEWEST_WHOLE = 4  # rounds of the whole suite, since a benchmark may be slow on
 
 
 @dataclass
-class Ends:
+class Surveyor:
     """Two builds, the older first. With `is_backwards`, the newer is the good end."""
 
     task: Task

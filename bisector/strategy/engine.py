@@ -50,6 +50,7 @@ class Search:
         self._inference = Inference(self._ledger)
         self._tried: set[int] = set()
         self._latest: Review | None = None
+        self._ends_differ = False
 
     def guide(self, weights: Sequence[float]) -> None:
         """Take weights, which needn't be known at the start."""
@@ -62,7 +63,7 @@ class Search:
         self._admit(observation)
         self._sprint.add(observation)
         if self._ledger.add(observation):
-            self._latest = None
+            self._learn()
 
     def tell_pair(self, one: Observation, other: Observation) -> None:
         """Take in the runs of two builds that took turns, and so shared the machine's speed."""
@@ -70,7 +71,12 @@ class Search:
         self._admit(other)
         self._sprint.is_over = True
         self._ledger.add_pair(one, other)
+        self._learn()
+
+    def _learn(self) -> None:
         self._latest = None
+        if not self._ends_differ and self._ledger.ends in self._ledger.drops:
+            self._ends_differ = self._review().ends_differ
 
     def _admit(self, observation: Observation) -> None:
         index, value = observation.index, observation.value
@@ -181,7 +187,7 @@ class Search:
 
     def _review(self) -> Review:
         if self._latest is None:
-            self._latest = Review(self._ledger, self._inference, self.settings)
+            self._latest = Review(self._ledger, self._inference, self.settings, self._ends_differ)
         return self._latest
 
     def _reference(self, index: int) -> int:

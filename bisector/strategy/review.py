@@ -38,6 +38,10 @@ OVERLOOKED = 0.03  # accepted, for each gap, of missing a further step that exce
 MAJOR_OVERLOOKED = 0.01  # lower for a step half as large as the largest, which changes the answer
 SLIDE_PART = 0.25  # of the whole drop: beside a slide, a smaller gap is only more of the slide
 SLIDE_STEP = 0.15  # a drop of this size stands out of any slide
+# While the ends are in doubt, a look at the middle may show a far plainer step.
+LOOKING = 2  # times the chance of a wrong turn that is accepted for it: it may save many duels
+PLAINER = 2  # times the ends' drop and the noise of a duel: such a step is followed at once,
+WORTH_A_DUEL = 0.25  # for as long as it has this chance
 # Gaps in a row that all fall are a slide too, though each of its steps may reach the least change.
 IN_A_ROW = 5  # so many at least,
 MANY = 8  # which together fall this many times as far as the smallest does
@@ -46,10 +50,13 @@ MANY = 8  # which together fall this many times as far as the smallest does
 class Review:
     """The state of a search, worked out from its ledger alone.
 
-    `verdict` is None while there is more to do, and then `focus` is the bracket to work on.
+    `verdict` is None while there is more to do, and then `focus` is the bracket to work on. No step
+    is a verdict until `ends_differ`, which holds from the first time that they are seen to.
     """
 
-    def __init__(self, ledger: Ledger, inference: Inference, settings: Settings) -> None:
+    def __init__(
+        self, ledger: Ledger, inference: Inference, settings: Settings, ends_differ: bool
+    ) -> None:
         self.ledger, self.risk = ledger, 1 - settings.confidence
         self.spread = ledger.noise.spread()
         self.least = -math.log1p(-settings.min_change)
@@ -65,6 +72,7 @@ class Review:
         self.mean = self.tree.means()
         self.real = self.tree.chances(REAL * self.least)
         self.large = self.tree.chances(LARGE * self.least)
+        self.ends_differ = ends_differ or self._established(ledger.ends)
         self._heights: dict[int, float] = {}
         if self.line and self.line.separates:
             self._heights = self.line.heights({gap: self.mean[gap] for gap in self.gaps})
@@ -97,6 +105,8 @@ class Review:
         drops = self._worth_working_on(rest)
         plain = [gap for gap in drops[:1] if self._established(gap)]  # blame comes first
         self.open = list(dict.fromkeys([*plain, *rises, *drops])) or self._to_check(rest)
+        if not self.ends_differ and ledger.ends not in self.gaps:
+            self.open = [] if self.culprits else self._plainer_than_the_ends(drops)
         # After a sprint the ends may not have met, and their drop sets the scale for all others.
         is_sized = self.duels(ledger.ends) >= DUELS_TO_START
         self.focus = self.open[0] if self.open and is_sized else ledger.ends
@@ -121,7 +131,9 @@ class Review:
         if gap not in self.open or not holes(gap, self.ledger.skips) or self._near_line(gap):
             return False
         if gap == self.ledger.ends:
-            return self.duels(gap) >= DUELS_TO_START and self._established(gap)
+            is_worth_a_look = self.real[gap] >= 1 - LOOKING * doubt and self.large[gap] >= LIKELY
+            is_worth_a_look &= not self.line and self.spread > self.least
+            return self.duels(gap) >= DUELS_TO_START and (self._established(gap) or is_worth_a_look)
         return self._holds(gap) >= 1 - doubt
 
     def _established(self, span: Span) -> bool:
@@ -164,6 +176,13 @@ class Review:
             key=lambda gap: (min(self.real[gap], LIKELY), self.mean[gap] / (gap[1] - gap[0]) ** 2),
             reverse=True,
         )
+
+    def _plainer_than_the_ends(self, gaps: list[Span]) -> list[Span]:
+        """One duel that shows such a step, or such a rise, may be a stall, so it gets another."""
+        size = PLAINER * max(self.mean[self.ledger.ends], self.spread, self.least)
+        chances, drops = self.tree.chances(size), self.ledger.drops
+        seen = [gap for gap in self.gaps if self.duels(gap) == 1 and abs(drops[gap][0]) > size]
+        return [gap for gap in gaps if chances[gap] >= WORTH_A_DUEL] or seen
 
     def _standing_out(self, gaps: list[Span], size: float) -> list[Span]:
         """The gaps that may hold a part, of at least this size, of what is still unexplained."""
@@ -225,7 +244,7 @@ class Review:
         """The verdict and its reason, or no verdict while there is more to do."""
         ends = self.ledger.ends
         spent = self.ledger.count >= MOST_RUNS or self.duels(self.focus) >= MOST_DUELS
-        if self.culprits:
+        if self.culprits and self.ends_differ:
             # What is unexplained is the ends less the steps, so they deserve as many duels.
             due = min(MOST_CHECKING_DUELS, max(len(self.ledger.fresh[g]) for g in self.culprits))
             is_explained = len(self.culprits) == len(self.gaps) or self.duels(ends) >= due

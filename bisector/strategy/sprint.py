@@ -31,7 +31,7 @@ class Sprint:
 
     def __init__(self, n: int, settings: Settings) -> None:
         self._settings = settings
-        self._ends: list[float] = []  # their levels
+        self._ends: dict[int, float] = {}  # the level of each side
         self._sides: tuple[list[float], list[float]] = ([], [])  # those of the bracket's two builds
         self._tried: set[int] = set()
         self.bracket: Span = (0, n - 1)
@@ -65,11 +65,11 @@ class Sprint:
     def _fits(self, index: int, level: float) -> bool:
         low, high = self.bracket
         if len(self._ends) < 2:
-            side = len(self._ends)
-            self._ends.append(level)
-            self._sides[side].append(level)
-            return index == self.bracket[side] and (not side or self._ends[0] - level >= PLAIN)
-        fast, slow = self._ends
+            side = int(index == high)
+            self._ends[side], self._sides[side][:] = level, [level]
+            is_plain = len(self._ends) < 2 or self._ends[0] - self._ends[1] >= PLAIN
+            return index in self.bracket and is_plain
+        fast, slow = self._ends[0], self._ends[1]
         side = int(abs(level - slow) < abs(level - fast))
         if abs(level - self._ends[side]) > NEAR * (fast - slow):
             return False
@@ -77,6 +77,8 @@ class Sprint:
             self._sides[side].append(level)
             self._confirmed += 1
             return index == due == self.bracket[side]
+        if len(self._tried) == 2:  # the ends again, in runs that another search has made
+            return index == self.bracket[side]
         self._sides[side][:] = [level]
         self.bracket = (low, index) if side else (index, high)
         return low < index < high
@@ -96,7 +98,8 @@ class Sprint:
         sure = 1 - 1 / _orders(len(self._order))
         culprit = Culprit(low, [high], found.change, found.interval, sure)
         drops = {index: step * (index >= high) for index in self._tried}
-        return Outcome("culprit", [culprit], _change(whole, unit * math.sqrt(2)), drops=drops)
+        ends = found if len(self._tried) == 2 else _change(whole, unit * math.sqrt(2))
+        return Outcome("culprit", [culprit], ends, drops=drops)
 
 
 def _change(drop: float, margin: float) -> Change:

@@ -35,7 +35,7 @@ def summarise(review: Review) -> Outcome:
     reason = review.reason if review.verdict else "unfinished"
     if not review.duels(root):
         return Outcome(verdict, suspects=root, reason=reason)
-    blamed = review.culprits if reason in ("", "unfinished") else {}
+    blamed = review.culprits if reason in ("", "unfinished") and verdict != "no_regression" else {}
     culprits, mended = [], []
     for gap, sure in blamed.items():
         step = _shift(gap, _size(review, gap))
