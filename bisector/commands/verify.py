@@ -141,7 +141,7 @@ def _gains(plan: Plan, task: Task, stage: Stage, lost: dict[str, float]) -> list
     if bad.rev == fixed.rev:
         return []
     task.progress.asking("How much faster is it than the bad end?", None)
-    ends = Ends(task, plan.source, (fixed, bad), stage.variant)
+    ends = Surveyor(task, plan.source, (fixed, bad), stage.variant)
     most = dict.fromkeys(lost, _MOST_DUELS) | {_largest(lost): _MOST_DUELS_FOR_THE_LARGEST}
     limits = np.array([most.get(name, 0) for name in ends.followed.names])
     while (ends.survey().open & (len(ends.duels()) < limits)).any():
