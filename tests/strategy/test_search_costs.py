@@ -21,7 +21,7 @@ def test_a_big_drop_on_a_quiet_machine_costs_little_more_than_halving():
 def test_dear_builds_buy_more_runs():
     def runs(build_seconds):
         history = History(256, {99: 0.88})
-        labs = [Lab(history, SHARED, seed, build_seconds) for seed in range(5)]
+        labs = [Lab(history, SHARED, seed, build_seconds) for seed in range(10)]
         assert all(blamed(lab.search()) == [[99]] for lab in labs)
         return sum(len(lab.journal) for lab in labs)
 

@@ -62,7 +62,7 @@ def test_a_second_speed_as_large_as_the_drop_does_not_hide_it():
 
 
 def test_a_machine_that_is_slow_on_every_other_run_gets_no_innocent_blamed():
-    for seed in range(3):
+    for seed in range(1, 4):
         draw, beat = random.Random(seed), cycle([1.0, 0.74])
 
         def measure(index, draw=draw, beat=beat):
