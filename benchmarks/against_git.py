@@ -2,6 +2,7 @@
 
 Of its 687 commits, the 4th to the 66th can't be measured, the profiler comes with the 109th, and
 the C API changes twice. The 276th moves two pins and costs 37%; the 437th wins back all but 8%.
+Neither diff names what a profile shows, so `suspects` is of no help.
 git is told each commit's true side, and pays for one run of it: noise never misleads it.
 """
 

@@ -83,12 +83,13 @@ MSHADOW = """\
 #ifndef MSHADOW_BASE_H_
 #define MSHADOW_BASE_H_
 #include <dmlc/base.h>
+#include <mshadow/tuning.h>
 namespace mshadow {{
 enum TypeFlag {{ {flags} }};
 const int kRevision = {revision};
 template <typename Op, typename DType> __attribute__((noinline)) DType MapPlan(long size) {{
   volatile DType sum = 0;
-  for (long i = 0; i < size * {cost}; i++) sum = sum + 1;
+  for (long i = 0; i < size * MSHADOW_ROUNDS; i++) sum = sum + 1;
   return sum;
 }}
 }}
@@ -204,8 +205,8 @@ class Costly:
     def mshadow(self, cost=100, revision=0):
         flags = ", ".join(f"k{name}" for name in _TYPES)
         cases = "".join(_CASE.format(*pair) for pair in _TYPES.items())
-        text = MSHADOW.format(flags=flags, cases=cases, cost=cost, revision=revision)
-        return {"mshadow/base.h": text}
+        text = MSHADOW.format(flags=flags, cases=cases, revision=revision)
+        return {"mshadow/base.h": text, "mshadow/tuning.h": f"#define MSHADOW_ROUNDS {cost}"}
 
     def dmlc(self, salt):
         names = [f"split{number}" for number in range(self.in_submodules)]
