@@ -26,7 +26,7 @@ _AT_IMPORT = re.compile(r'mxnet/__init__\.py", line \d+, in <module>')
 _PYTHONS_OWN = re.compile(r"^(?!OSError|\S*MXNetError)[\w.]+(Error|Exception): ", re.M)
 
 
-class Needs(Struct):
+class LeanNeeds(Struct):
     """What the workload is known to ask of a build."""
 
     run: set[str] = set()  # operators
@@ -36,7 +36,7 @@ class Needs(Struct):
     unfit: set[str] = set()  # the ways that an end had to give up in order to run
 
 
-class Plan(Struct):
+class LeanPlan(Struct):
     """How one commit is built. It keeps the plan that first worked, and so stays in the cache."""
 
     ways: list[str]
@@ -48,13 +48,15 @@ class Plan(Struct):
     seconds: float = 0.0  # of its longest build, since ccache makes the later ones short
 
 
-Kept = TypeVar("Kept", Needs, Plan)
+Kept = TypeVar("Kept", LeanNeeds, LeanPlan)
 
 
 class LeanCommits(Guess, Lean):
     """Builds without the operator files that the workload hasn't been seen to need."""
 
-    def __init__(self, full: MxnetCommits, first: Needs, data: str, ways: Collection[str]) -> None:
+    def __init__(
+        self, full: MxnetCommits, first: LeanNeeds, data: str, ways: Collection[str]
+    ) -> None:
         super().__init__(full)
         request = self.context.request
         self._first, self._data = first, data
@@ -105,11 +107,11 @@ class LeanCommits(Guess, Lean):
         kept = self.context.cache.remembered(name)
         return msgspec.json.decode(kept[0], type=kind) if kept else None
 
-    def _remember(self, name: str, what: Needs | Plan) -> None:
+    def _remember(self, name: str, what: LeanNeeds | LeanPlan) -> None:
         self.context.cache.remember(name, [msgspec.json.encode(what).decode()])
 
-    def _needs(self) -> Needs:
-        needs = self._recalled(f"needs-{self._search}", Needs) or Needs()
+    def _needs(self) -> LeanNeeds:
+        needs = self._recalled(f"needs-{self._search}", LeanNeeds) or LeanNeeds()
         needs.run |= self._first.run
         needs.types |= self._first.types
         return needs
@@ -117,7 +119,7 @@ class LeanCommits(Guess, Lean):
     def _plan_name(self, key: str) -> str:
         return f"plan-{digest(self._workload, key, self._ways, self.edition[-1])}"
 
-    def _planned(self, candidate: Candidate, plan: Plan) -> LeanRecipe:
+    def _planned(self, candidate: Candidate, plan: LeanPlan) -> LeanRecipe:
         whole = self.recipe(candidate.toolchain)
         assert isinstance(whole, LibraryRecipe)
         fewer = LeanRecipe(**vars(whole), dropped=plan.dropped)
@@ -138,14 +140,14 @@ class LeanCommits(Guess, Lean):
         return self.build_seconds(candidate) is not None
 
     def build_seconds(self, candidate: Candidate) -> float | None:
-        plan = self._recalled(self._plan_name(key := self.group(candidate)), Plan)
+        plan = self._recalled(self._plan_name(key := self.group(candidate)), LeanPlan)
         if plan and self._record(digest(key, asdict(self._planned(candidate, plan)))):
             return plan.seconds
         return None
 
     def _library(self, order: BuildOrder, tree: Path, key: str) -> tuple[Path, BuildRecord]:
         candidate, operators, name = order.candidate, Operators(tree), self._plan_name(key)
-        plan = self._recalled(name, Plan) or _first_plan(operators, self._needs(), self._ways)
+        plan = self._recalled(name, LeanPlan) or _first_plan(operators, self._needs(), self._ways)
         while True:
             recipe = self._planned(candidate, plan)
             exact = digest(key, asdict(recipe))
@@ -153,7 +155,7 @@ class LeanCommits(Guess, Lean):
             log = (folder / "build.log").read_text("utf-8")
             plan.seconds = max(plan.seconds, record.seconds)
             undefined = "\n".join(line for line in log.splitlines() if "undefined" in line)
-            lacking = Needs(linked=operators.asked_for(undefined, plan.kept))
+            lacking = LeanNeeds(linked=operators.asked_for(undefined, plan.kept))
             if not record.error:  # else the clash may be only this commit's own fault
                 lacking.clashing.update(CLASHED.findall(log))
             self._widen(plan, operators, lacking)
@@ -168,9 +170,9 @@ class LeanCommits(Guess, Lean):
 
     def adapt(self, candidate: Candidate, output: str) -> bool:
         operators, name, _ = self._built[replace(candidate, content=None)]
-        plan = self._recalled(name, Plan)
+        plan = self._recalled(name, LeanPlan)
         assert plan
-        asked, lacking = operators.asked_for(output, plan.kept), Needs()
+        asked, lacking = operators.asked_for(output, plan.kept), LeanNeeds()
         (lacking.linked if _AT_IMPORT.search(output) else lacking.run).update(asked)
         lacking.types.update(set(LACKED_TYPE.findall(output)) - plan.types)
         if asked or lacking.types:
@@ -179,24 +181,24 @@ class LeanCommits(Guess, Lean):
             return True
         elif plan.ways and self._may_be_ours(candidate, output, plan):
             is_an_end = candidate.rev in self._tips
-            self._widen(plan, operators, Needs(unfit={plan.ways[0]} if is_an_end else set()))
+            self._widen(plan, operators, LeanNeeds(unfit={plan.ways[0]} if is_an_end else set()))
             del plan.ways[0]
         else:
             return False
         self._remember(name, plan)
         return True
 
-    def _may_be_ours(self, candidate: Candidate, output: str, plan: Plan) -> bool:
+    def _may_be_ours(self, candidate: Candidate, output: str, plan: LeanPlan) -> bool:
         """Any other commit that crashes is skipped. Next to the answer, real builds try it."""
         if "undefined symbol" in output:  # such as a constant that only the optimiser folds away
             return "unoptimised" in plan.ways
         is_suspect = candidate.rev in self._tips or not self._needs().unfit.isdisjoint(plan.ways)
         return is_suspect and not _PYTHONS_OWN.search(output)
 
-    def _widen(self, plan: Plan, operators: Operators, lacking: Needs) -> None:
+    def _widen(self, plan: LeanPlan, operators: Operators, lacking: LeanNeeds) -> None:
         """New files are units by themselves, so that ccache has all the others."""
         needs = self._needs()
-        for kind in Needs.__struct_fields__:
+        for kind in LeanNeeds.__struct_fields__:
             getattr(needs, kind).update(getattr(lacking, kind))
         self._remember(f"needs-{self._search}", needs)
         running = operators.files_for(lacking.run)
@@ -233,7 +235,7 @@ class TrimmedCommits(LeanCommits):
     def quicker(self) -> LeanCommits:
         return self._lean
 
-    def _planned(self, candidate: Candidate, plan: Plan) -> LeanRecipe:
+    def _planned(self, candidate: Candidate, plan: LeanPlan) -> LeanRecipe:
         lean = replace(super()._planned(candidate, plan), dropped=())
         if not plan.ways:
             return lean
@@ -242,17 +244,17 @@ class TrimmedCommits(LeanCommits):
 
     def adapt(self, candidate: Candidate, output: str) -> bool:
         name = self._built[replace(candidate, content=None)][1]
-        if (plan := self._recalled(name, Plan)) and plan.ways and LACKED_TYPE.search(output):
+        if (plan := self._recalled(name, LeanPlan)) and plan.ways and LACKED_TYPE.search(output):
             self._remember(name, msgspec.structs.replace(plan, ways=[]))
             return True
         return super().adapt(candidate, output)
 
 
-def _first_plan(operators: Operators, needs: Needs, ways: list[str]) -> Plan:
+def _first_plan(operators: Operators, needs: LeanNeeds, ways: list[str]) -> LeanPlan:
     running = operators.files_for(needs.run | operators.looked_up())
     kept = running | operators.files_for(needs.linked | operators.imported())
     idle = _with_kernels(kept - running)
-    return Plan([*ways], kept, operators.dropped(kept), idle, needs.clashing, needs.types)
+    return LeanPlan([*ways], kept, operators.dropped(kept), idle, needs.clashing, needs.types)
 
 
 def _with_kernels(files: set[str]) -> set[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from bisector.core.inputs import words
 from bisector.projects.built_in import WORKLOADS
 from bisector.projects.mxnet.facts import FACTS
-from bisector.projects.mxnet.lean import WAYS, LeanCommits, Needs
+from bisector.projects.mxnet.lean import WAYS, LeanCommits, LeanNeeds
 from bisector.projects.mxnet.mix import Mixable
 from bisector.projects.mxnet.operators import called_in
 
@@ -35,7 +35,7 @@ class FullCommits(Mixable):
         said = _TYPES.findall(given if request.workload in WORKLOADS else f"{given} {text}")
         types = {f"k{name.capitalize()}" for name in ("float32", *said)}
         ways = WAYS if self.toolchain.python else ()  # which runs the joiner
-        return LeanCommits(self, Needs(run=set(operators) or named, types=types), data, ways)
+        return LeanCommits(self, LeanNeeds(run=set(operators) or named, types=types), data, ways)
 
     def _scripts(self) -> Iterator[str]:
         """The workload's own text, and that of the modules beside it which it imports."""
