@@ -5,7 +5,10 @@ and `nnvm` are built by makefiles of their own, and `mshadow` has the loop in wh
 `weight` is the depth of the templates; with none, a file compiles at once.
 """
 
+import uuid
 import zlib
+
+from support.repos import Repo
 
 MAKEFILE = """\
 include make/config.mk
@@ -257,10 +260,29 @@ class Costly:
             files |= self.other(path)
         return files | self.base() | self.package()
 
-    def write(self, tree):
-        """As a checkout has them."""
-        modules = {"mshadow": self.mshadow(), "dmlc-core": self.dmlc(""), "nnvm": self.nnvm()}
+    def checkout(self):
+        """With the submodules' files as its own, and like no other in the cache."""
+        modules = {"mshadow": self.mshadow(), "nnvm": self.nnvm()}
+        modules["dmlc-core"] = self.dmlc(uuid.uuid4())
         inner = {f"{top}/{p}": text for top, files in modules.items() for p, text in files.items()}
-        for path, text in (self.first() | inner).items():
-            (tree / path).parent.mkdir(parents=True, exist_ok=True)
-            (tree / path).write_text(text + "\n")
+        return self.first() | inner
+
+
+class CostlyRepo(Repo):
+    """Begins at a commit tagged `start`."""
+
+    def __init__(self, folder, size=3000):
+        super().__init__(folder / "mxnet")
+        self.project, self.script = Costly(), folder / "train.py"
+        self.script.write_text(self.project.script(size, noise=1))
+        self.commit(self.project.checkout(), tag="start")
+
+    def churn(self, count):
+        """Commits that each change an operator which the script doesn't run."""
+        salts = range(int(self.git("rev-list", "--count", "HEAD")), 10**6)[:count]
+        return [self.commit(self.project.operator("layer7", salt)) for salt in salts]
+
+    def searching(self, *more):
+        ends = ["--repo", self.path, "--good", "start", "--bad", "main", "--builds", "source"]
+        local = [] if "--runner" in more else ["--runner", "local"]
+        return [*ends, "--workload", self.script, "--min-change", "25%", *local, *more]

@@ -5,26 +5,21 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 from support.old_cuda import BRIDGE, OnOldCuda, compiled_for
 from support.shaped import version
-from support.wheels import SHARED_CACHE, shared_cache, wheel_folder
+from support.sources import commits
+from support.wheels import shared_cache, wheel_folder
 
 from bisector.builds import conda
 from bisector.candidates.source import Install
-from bisector.core.cache import Cache
-from bisector.core.context import Context
 from bisector.core.errors import NoImage
 from bisector.core.gpus import Gpu
 from bisector.core.output import UNSUPPORTED, marked
 from bisector.core.progress import Progress
-from bisector.core.request import Request
-from bisector.history.repository import Origin
 from bisector.projects.mxnet.cuda import Cuda, Unfit
-from bisector.projects.mxnet.project import Mxnet
 from bisector.runners import images
 from bisector.runners.engine import Engine
 
@@ -40,14 +35,6 @@ def repo(tmp_path):
 def toolkit(release):
     pins = conda.resolve(shared_cache(), Cuda(release, "9", "").specs())
     return conda.install(shared_cache(), pins, "CUDA and cuDNN", Progress())
-
-
-@contextmanager
-def commits(repo, gpu, revs=("v0.8.0", "v0.9.5"), **options):
-    with closing(Cache(SHARED_CACHE)) as cache:
-        context = Context(Request(**options), cache, Progress(), gpu)
-        project = Mxnet(context, Origin(str(repo.path), cache, Progress()))
-        yield project.commits([project.repo.resolve(rev) for rev in revs])
 
 
 def built(source, repo, tmp_path):

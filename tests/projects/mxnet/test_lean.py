@@ -1,0 +1,264 @@
+"""Lean builds, with real make, CMake, GCC and nvcc. tests/narrow/test_lean_first.py has searches."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from support.costly import CostlyRepo
+from support.old_cuda import compiled_for
+from support.sources import commits
+from support.wheels import wheel_folder
+
+from bisector.candidates.source import Broken, Install
+from bisector.core.gpus import Gpu
+from bisector.projects.mxnet.lean_recipe import IDLE, LACKED_TYPE, with_fewer_types
+from bisector.projects.mxnet.operators import Operators
+
+full = pytest.mark.full
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return CostlyRepo(tmp_path)
+
+
+class Building:
+    """A lean source, with which Python is run as the measurer would run it."""
+
+    def __init__(self, source, repo):
+        self.source, self.repo, self.builds = source, repo, []
+        source.context.on_build = self.builds.append
+
+    def ready(self, rev="main"):
+        self.candidate = self.source.candidate(self.repo.git("rev-parse", rev))
+        install = self.source.ready(self.candidate)
+        if isinstance(install, Install):
+            self.library = Path(install.env["MXNET_LIBRARY_PATH"])
+            self.log = (self.library.parent / "build.log").read_text()
+        return install
+
+    def once(self, code, rev="main"):
+        assert isinstance(install := self.ready(rev), Install), install.log
+        env = {name: os.pathsep.join(map(str, paths)) for name, paths in install.prepend.items()}
+        with self.source.placed(install):
+            argv = [sys.executable, "-B", "-c", f"import mxnet as mx; {code}"]
+            return subprocess.run(argv, env=env, capture_output=True, text=True)
+
+    def run(self, code="", rev="main"):
+        """The errors that it took to get there."""
+        errors = []
+        while (done := self.once(code, rev)).returncode:
+            errors.append(done.stderr)
+            assert self.source.adapt(self.candidate, done.stderr), done.stderr
+        return errors
+
+    @property
+    def units(self):
+        return len(re.findall(r"^\[[1-9]\d*/\d+\] ", self.log, re.M))
+
+    @property
+    def symbols(self):
+        return subprocess.check_output(["nm", "-C", self.library], text=True)
+
+    @property
+    def cold(self):
+        return self.source.cold_functions(self.candidate)
+
+
+@contextmanager
+def lean(repo, gpu=None, **options):
+    options = {"workload": str(repo.script), "runner": "local", "builds": "source", **options}
+    with commits(repo, gpu, ["main"], **options) as source:
+        yield Building(source.lean(()), repo)
+
+
+def test_it_has_few_files_units_and_types_and_widens_when_a_run_asks(repo, monkeypatch):
+    monkeypatch.setattr("bisector.core.machine.build_jobs", lambda: 1)
+    with lean(repo) as build:
+        build.ready()
+        assert re.findall(r"Op, (\w+)>\(long\)", build.symbols) == ["float"] * 2
+        assert "[11/11]" in build.log and build.units == 5
+        parts = {"_Z6split0Pfi": "dmlc-core", "_Z5pass0Pfi": "nnvm", "_Z5core0Pfi": "runtime"}
+        assert parts.items() < build.cold.items() and "layer" not in "".join(build.cold)
+        imported, unnamed, typed = build.run("mx.update(1)")
+        assert "_zeros is not" in imported and "layer2 is not" in unnamed and "kInt32" in typed
+        assert set(re.findall(r"Op, (\w+)>\(long\)", build.symbols)) == {"float", "int"}
+        assert {part for name, part in build.cold.items() if "_zerosOp" in name} == {IDLE}
+        assert "layer2" not in "".join(build.cold) and "layer3" not in build.symbols
+        repo.churn(1)
+        repo.commit(repo.project.base(1))
+        assert build.run("mx.update(1)") == []
+
+
+@full
+def test_files_that_clash_are_compiled_apart_and_later_commits_know_it(repo):
+    clash = "static int Helper() {{ return {0}; }}\nint Own{0}() {{ return Helper(); }}"
+    repo.commit({f"src/c_api/{n}.cc": clash.format(n) for n in (1, 2)})
+    with lean(repo) as build:
+        build.ready()
+        assert "compiled apart: src/c_api/2.cc" in build.log and len(build.builds) == 1
+        assert "Own1()" in build.symbols and build.cold["_Z4Own2v"] == "runtime"
+        repo.commit(repo.project.base(1))
+        build.ready()
+        assert "compiled apart" not in build.log and "Own2()" in build.symbols
+
+
+@full
+def test_a_file_that_needs_the_optimiser_gets_it_alone(repo):
+    repo.commit(
+        {"src/c_api/1.cc": "#ifndef __OPTIMIZE__\n#error\n#endif\nint Fussy() { return 1; }"}
+    )
+    with lean(repo) as build:
+        build.ready()
+        assert "Fussy()" in build.symbols and "_Z5Fussyv" not in build.cold
+        assert "_Z5core0Pfi" in build.cold and len(build.builds) == 1
+
+
+@full
+def test_a_commit_that_does_not_compile_is_built_once_and_has_its_own_error(repo):
+    repo.commit({"src/executor/rewrite.cc": "int half = done;"})
+    with lean(repo) as build:
+        broken = build.ready()
+        assert isinstance(broken, Broken) and len(build.builds) == 1
+        assert re.search(r"rewrite\.cc:1:\d+: error: .done. was not declared", broken.error)
+
+
+CONSTANT = """\
+#include <algorithm>
+struct layer5Op { static const int kMost = 3; };
+int Capped(int n) { return std::min(n, layer5Op::kMost); }"""
+
+
+@full
+def test_a_constant_that_only_the_optimiser_folds_costs_that_one_way(repo):
+    repo.commit({"src/engine/capped.cc": CONSTANT})
+    with lean(repo) as build:
+        assert "undefined symbol" in build.run()[0]
+        assert not build.cold and build.units < 11 and "double>(long)" not in build.symbols
+        assert "layer5Forward" not in build.symbols
+
+
+@full
+def test_a_link_that_fails_only_when_joined_costs_the_joining(repo):
+    """An archive's member that nothing asks for is never linked."""
+    again = "int core0(float *, int) { return 0; }"
+    repo.commit({"dmlc-core/src/io/split1.cc": again})
+    with lean(repo) as build:
+        assert isinstance(build.ready(), Install) and "layer3" not in build.symbols
+
+
+FICKLE = """\
+#include <cstdlib>
+#ifndef __OPTIMIZE__
+static int fickle = (std::abort(), 0);
+#endif"""
+
+
+@full
+def test_a_way_that_an_end_gives_up_is_suspected_of_other_commits_crashes(repo):
+    repo.commit({"src/engine/fickle.cc": FICKLE})
+    earlier, _ = repo.churn(2)
+    with lean(repo) as build:
+        assert build.once("", earlier).returncode and not build.source.adapt(build.candidate, "")
+        assert build.run() and not build.cold
+        assert build.run(rev=earlier) and not build.cold
+
+
+@full
+def test_trimmed_builds_have_every_operator_and_the_real_code_of_those_that_run(repo):
+    with lean(repo) as quick:
+        quick.run("mx.update(1)")
+        build = Building(quick.source.trimmed(), repo)
+        assert build.run("mx.update(1)") == [] and "[5/5]" in build.log
+        assert "layer0Op, double>(long)" in build.symbols and "layer5Forward" in build.symbols
+        assert "layer5Op, float" not in build.symbols and set(build.cold.values()) == {IDLE}
+        assert "kFloat32" in "".join(build.run("mx.nd.layer5(1)"))
+        assert not build.cold and "layer6Op, double>(long)" in build.symbols
+
+
+CMAKE = """\
+cmake_minimum_required(VERSION 3.13)
+project(mxnet CXX)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include_directories(include mshadow dmlc-core/include)
+file(GLOB_RECURSE SOURCE src/*.cc nnvm/src/*.cc)
+file(GLOB_RECURSE DMLC dmlc-core/src/*.cc)
+add_library(dmlc STATIC ${DMLC})
+add_library(mxnet SHARED ${SOURCE})
+target_link_libraries(mxnet dmlc)"""
+
+
+@full
+def test_under_cmake(repo):
+    repo.commit({"CMakeLists.txt": CMAKE})
+    with lean(repo, toolchain={"system": "cmake"}) as build:
+        assert "kInt32" in build.run("mx.update(1)")[-1]
+        assert {"dmlc-core", "nnvm", "runtime"} < {*build.cold.values()}
+        assert "double>(long)" not in build.symbols and "Built target mxnet" in build.log
+
+
+KERNEL = """\
+#include <mshadow/base.h>
+template <typename T> __global__ void {name}Kernel(T *x) {{ x[0] += 1; }}
+void {name}Launch(int type) {{ MSHADOW_TYPE_SWITCH(type, DType, {name}Kernel<DType><<<1, 1>>>(0);) }}"""
+
+
+@full
+def test_cuda_files_are_joined_and_cut_too(repo, monkeypatch):
+    monkeypatch.setattr("bisector.core.machine.build_jobs", lambda: 1)
+    names = ("layer0", "layer1", "layer5")
+    repo.commit({f"src/operator/{name}.cu": KERNEL.format(name=name) for name in names})
+    with lean(repo, Gpu(0, "GPU-0", "H100", "580.95", "9.0"), device="gpu") as build:
+        assert isinstance(install := build.ready(), Install), install.log
+        kernels = set(re.findall(r" (?:void )?(layer\d)Kernel<(\w+)>", build.symbols))
+        assert kernels == {("layer0", "float"), ("layer1", "float")}
+        assert compiled_for(build.library) == {90}
+        assert "[13/13]" in build.log and build.units == 6
+
+
+USES_MSHADOW = """\
+#include <mshadow/tensor.h>
+template <typename T> void Any();
+template <typename T> void Real();
+template <int layout> void Layout();
+void Use(int flag) {
+  MSHADOW_TYPE_SWITCH(flag, DType, { Any<DType>(); });
+  MSHADOW_REAL_TYPE_SWITCH(flag, DType, { Real<DType>(); });
+  MSHADOW_REAL_TYPE_SWITCH_EX(flag, DType, AccReal, { Real<DType *>(); });
+  MSHADOW_LAYOUT_SWITCH(flag, kLayout, { Layout<kLayout>(); });
+}"""
+
+
+@full
+@pytest.mark.parametrize("version", ["1.3.0", "1.9.1"])
+def test_the_switches_of_the_real_mshadow(tmp_path, version):
+    include = wheel_folder(version) / "mxnet/include"
+    shutil.copytree(include / "mshadow", tmp_path / "mshadow")
+    header = tmp_path / "mshadow/base.h"
+    header.write_text(with_fewer_types(header.read_text(), ["kFloat32", "kInt32"]))
+    (tmp_path / "use.cc").write_text(USES_MSHADOW)
+
+    def instances(*more):
+        flags = [f"-DMSHADOW_USE_{name}=0" for name in ("CUDA", "MKL", "CBLAS", "F16C")]
+        argv = ["g++", "-w", "-I.", f"-I{include}", *flags, *more, "-c", "use.cc"]
+        subprocess.run(argv, cwd=tmp_path, check=True)
+        listing = subprocess.check_output(["nm", "-C", tmp_path / "use.o"], text=True)
+        return set(re.findall(r"void ((?:Any|Real|Layout)<.*>)", listing))
+
+    every, few = instances(), instances("-DMXBISECT_FEWER_TYPES")
+    layouts = {name for name in every if "Layout" in name}
+    assert layouts and {"Any<double>", "Real<double*>"} < every
+    assert few == {"Any<float>", "Any<int>", "Real<float>", "Real<float*>", *layouts}
+    assert "kFloat16" in LACKED_TYPE.findall((tmp_path / "use.o").read_text("latin-1"))
+
+
+def test_the_operators_that_an_old_package_imports_are_known_before_it_fails(tmp_path):
+    (tmp_path / "python/mxnet").mkdir(parents=True)
+    lines = ["from ._ndarray_internal import _sample_normal", "from .ndarray import (a,\n b)"]
+    (tmp_path / "python/mxnet/random.py").write_text("\n".join([*lines, "from .base import c\n"]))
+    assert Operators(tmp_path).imported() == {"_sample_normal", "a", "b"}
