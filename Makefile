@@ -52,7 +52,7 @@ schema: $(BIN)/mxbisect
 bench: $(BIN)/mxbisect
 	$(BIN)/python benchmarks/search.py
 
-bench-builds bench-cluster bench-overhead bench-shortcuts bench-turns bench-wheels: bench-%: .venv/dev
+bench-builds bench-cluster bench-nights bench-overhead bench-shortcuts bench-turns bench-wheels: bench-%: .venv/dev
 	$(BENCH) benchmarks/$*_bench.py
 
 $(BIN)/mxbisect: pyproject.toml

@@ -39,7 +39,7 @@ def for_findings(plan: Plan, task: Task, found: Findings, unbuilt: list[Step]) -
         text += "(see `mxbisect doctor`), a longer workload or a larger --min-change takes fewer."
         larger = _try(request, text, min_change=min(0.5, request.min_change * 2))
         return [*_other_metrics(plan, task, found), larger]
-    advice = [_through_the_commits(request, step) for step in unbuilt]
+    advice = [_through_the_commits(task, step) for step in unbuilt]
     return advice + (_to_verify(task) if found.steps else [])
 
 
@@ -58,11 +58,12 @@ def _try(request: Request, text: str, **changes: object) -> Advice:
     return Advice(text=text, command=command_lines.line(request, **changes) if changes else None)
 
 
-def _through_the_commits(request: Request, step: Step) -> Advice:
+def _through_the_commits(task: Task, step: Step) -> Advice:
+    request, origin = task.request, task.about(step.project).project.origin
     good, bad = (end.rev.split(".post")[0] for end in (step.before, step.after))
     package = None if step.source.own_packages else request.package
     text = "Go on through the commits between the two releases."
-    if request.builds != "wheels" and not request.repo:  # so they were tried, and not found
+    if request.builds != "wheels" and not origin.is_at_hand:  # so cloning was tried, and failed
         request = replace(request, repo="CLONE")
         text = "Clone the repository, and go on through the commits between the two releases."
     return _try(request, text, good=good, bad=bad, builds="source", package=package, threshold=None)

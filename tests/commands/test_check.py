@@ -1,15 +1,18 @@
 """`check` as a developer and a CI job meet it. test_habits.py has it on plain branches."""
 
+import functools
+import http.server
 import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 import yaml
-from support.repos import Repo, project, searching
+from support.repos import Repo, project, searching, suite
 from support.wheels import SHARED_CACHE
 
 from bisector.builds import conda
@@ -20,6 +23,22 @@ from bisector.core.progress import Progress
 RECIPES = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
 WORKFLOW = re.findall(r"```yaml\n(name: speed\n.*?)```", RECIPES, re.S)[0]
 SETTINGS = 'run = "sh bench.sh"\nrunner = "local"\nevidence = "none"'
+TOKEN = "basic made-up-for-this-job"
+
+
+@pytest.fixture
+def github(tmp_path):
+    """The URL of the repository `origin`, which is served only to those who have the token."""
+
+    class Private(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            super().do_GET() if self.headers["Authorization"] == TOKEN else self.send_error(403)
+
+    handler = functools.partial(Private, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/origin/.git"
+        server.shutdown()
 
 
 def test_it_blames_uncommitted_edits_and_says_how_long_it_will_take(cli, tmp_path):
@@ -35,6 +54,19 @@ def test_it_blames_uncommitted_edits_and_says_how_long_it_will_take(cli, tmp_pat
 
 
 @pytest.mark.full
+@pytest.mark.parametrize(("ms", "status", "change"), [(10.1, 0, "same"), (30, 1, "times slower")])
+def test_the_pull_request_gets_a_row_for_every_benchmark(cli, tmp_path, ms, status, change):
+    repo = suite(tmp_path / "p")
+    repo.commit({"mxbisect.toml": SETTINGS})
+    (repo.path / "ms/save").write_text(str(ms))
+    cli.env["GITHUB_STEP_SUMMARY"] = str(summary := tmp_path / "summary")
+    assert cli("check", "--base", "main", "--min-change", "20%", cwd=repo.path).status == status
+    top = summary.read_text().partition("<details>")[0]
+    rows = dict(re.findall(r"^\| `(\w+)` \|.*?\|.*?\| (.*?) \|", top, re.M))
+    assert change in rows.pop("save") and rows == {"load": "same", "parse": "same"}
+
+
+@pytest.mark.full
 def test_naming_head_says_what_is_left_out(cli, tmp_path):
     repo = project(tmp_path / "p", 1, {1: {"speed": 50}})
     for name in ("speed", "README.md", "work"):
@@ -44,7 +76,7 @@ def test_naming_head_says_what_is_left_out(cli, tmp_path):
 
 
 @pytest.mark.full
-def test_the_workflow_works_on_the_checkout_that_github_makes(cli, tmp_path):
+def test_the_workflow_works_on_the_checkout_that_github_makes(cli, tmp_path, github):
     """One commit deep: a merge that is on no branch, of a branch that is in a fork."""
     origin = project(tmp_path / "origin", 1, {1: {"mxbisect.toml": SETTINGS}})
     origin.git("checkout", "-q", "--detach")
@@ -59,6 +91,9 @@ def test_the_workflow_works_on_the_checkout_that_github_makes(cli, tmp_path):
     job.git("remote", "add", "origin", origin.path.as_uri())
     job.git("fetch", "-q", "--no-tags", "--depth=1", "origin", "refs/pull/1/merge")
     job.git("checkout", "-q", "FETCH_HEAD")
+    origin.git("update-server-info")
+    job.git("remote", "set-url", "origin", github)
+    job.git("config", f"http.{github}.extraheader", f"AUTHORIZATION: {TOKEN}")
     script = yaml.safe_load(WORKFLOW)["jobs"]["check"]["steps"][-1]["run"]
     env = {"GITHUB_BASE_REF": "main", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"), **cli.env}
     ours = f'mxbisect() {{ "{sys.executable}" -m bisector "$@"; }}\n'

@@ -40,7 +40,8 @@ def test_where_the_source_cannot_be_had_it_ends_with_two_releases(mx):
     result = mx(*DEMO, "--runner", "local", *params("operators=200", "seconds=0.2"))
     assert (result.blamed, result.report["verdict"]) == ([["1.3.0.post0"]], "range")
     assert result.report["culprits"][0]["last_good"] == "1.2.1.post1"
-    assert "--good 1.2.1 --bad 1.3.0 --builds source" in result.report["advice"][0]["command"]
+    advice = result.report["advice"][0]["command"]
+    assert "--good 1.2.1 --bad 1.3.0" in advice and "--repo CLONE" in advice
     assert "Could not clone" in result.text and not (mx.out / "bisect.log").exists()
     assert result.evidence("functions")["summary"].startswith("SymbolBlock.__init__")
 
