@@ -11,6 +11,7 @@ _CLOSE, _ROUGHLY = 0.05, 0.25  # between the two ratios, before and after turns 
 _PLAIN = 0.1  # a change that turns can't have made up from noise
 _SAME_TIME = math.log(1.4)  # between a sliced run and a whole one; one that waits gains twofold
 _FEWEST, _MOST = 3, 8  # trials on which turns are given up
+_MOST_PAIRS = 60  # of whole runs that bear out an all-clear
 
 
 class TwoWays(NamedTuple):
@@ -55,3 +56,31 @@ def earns_trust(trial: TwoWays) -> bool:
     """Turns have shown that they can tell two builds apart."""
     changes = sorted(map(_change, trial))
     return changes[0] > _PLAIN or changes[-1] < -_PLAIN
+
+
+def are_level(losses: Sequence[float], min_change: float, risk: float) -> bool | None:
+    """Whether pairs of whole runs bear out turns that saw no loss. None asks for another pair.
+
+    They must rule out the least change. Where noise would make that slow, which is what turns are
+    for, they must rule out a plain loss, and typically show less than half of the least change.
+    """
+    if len(losses) < _FEWEST:
+        return None
+    least, needed = math.log1p(min_change), 2 / risk
+    odds = [_odds_against(size, losses) for size in (least, max(least, math.log1p(_PLAIN)))]
+    is_last = len(losses) >= _MOST_PAIRS
+    is_small = statistics.median(losses) < (least if is_last else least / 2)
+    if odds[0] > needed or (odds[1] > needed and is_small):
+        return True
+    return False if is_last or min(odds) < 1 / (10 * needed) else None
+
+
+def _odds_against(size: float, losses: Sequence[float]) -> float:
+    """How much better no loss explains these than one of this size, whatever the noise.
+
+    With the noise fitted to each, a normal likelihood is the sum of squares to the power -n/2. A
+    stall counts as no further from the nearer of the two than they are from each other.
+    """
+    near = [min(max(loss, -size), 2 * size) for loss in losses]
+    without, with_it = (sum((loss - mean) ** 2 for loss in near) + 1e-9 for mean in (0, size))
+    return float((with_it / without) ** (len(near) / 2))

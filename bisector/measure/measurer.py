@@ -60,6 +60,11 @@ class Measurer(Protocol):
     def measure_pair(self, source: Source, arms: Sequence[Arm]) -> list[Run]:
         """Two runs that took turns. On Unpaired, make a whole run of the side that it names."""
 
+    def bears_out(self, source: Source, arms: Sequence[Arm]) -> bool:
+        """Whether whole runs too find the second no slower than the first, as turns have.
+
+        If they don't, turns are given up."""
+
     def probe(
         self,
         source: Source,

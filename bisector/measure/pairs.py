@@ -115,6 +115,29 @@ class Pairs:
             del self._failures[arm.candidate]
         return runs
 
+    def bear_out(self, source: Source, arms: Sequence[Arm], sides: Sequence[Side]) -> bool:
+        """Two copies that share something unseen look alike in turns, however they differ alone."""
+        contest, request = _Contest(source, arms, sides), self._request
+        name, passed = f"level {contest.check} {request.min_change}", self._passed()
+        if self._insists or self.attempts.workload.built_in or passed & {_EARNED, name}:
+            return True
+        sign, losses = -1 if self._journal.metric.higher_is_better else 1, list[float]()
+        risk = 1 - request.confidence
+        try:
+            while (is_level := holding.are_level(losses, request.min_change, risk)) is None:
+                fast, slow = self._alone(contest)
+                losses.append(sign * math.log(slow / fast))
+        except Unpaired:  # as the runs that now follow will show
+            is_level = False
+        if is_level:
+            self._journal.add(Checked(name))
+        else:
+            self._give_up("whole runs don't bear out that the two ends are alike")
+        return is_level
+
+    def _passed(self) -> set[str]:
+        return {check.name for check in self._journal.of(Checked)}
+
     def _check_room(self) -> None:
         """A copy that is stopped keeps its memory."""
         whole = [run for run in self._journal.of(Run) if not run.pair]
@@ -190,7 +213,7 @@ class Pairs:
 
         That is done for the first two, and for any two that have had whole runs anyway.
         """
-        passed = {check.name for check in self._journal.of(Checked)}
+        passed = self._passed()
         earlier = [self._latest_whole(arm) for arm in contest.arms]
         if contest.check in passed or (
             not all(earlier) and not passed.isdisjoint((_EARNED, _APART))
@@ -203,8 +226,7 @@ class Pairs:
             if not fresh and not passed & {_EARNED, _APART}:
                 passed.add(self._look_for_sharing(contest))
             runs = self._play(contest) if fresh else runs
-            alone = {index: self._whole(contest, index) for index in random.sample(range(2), 2)}
-            fresh.append(trial := TwoWays(_values(runs), (alone[0], alone[1])))
+            fresh.append(trial := TwoWays(_values(runs), self._alone(contest)))
             is_agreed = self._agree(fresh, _EARNED in passed)
         if holding.earns_trust(trial):
             self._journal.add_once(Checked(_EARNED))
@@ -229,6 +251,11 @@ class Pairs:
         alike = (run for run in runs if not run.pair and run.variant in ("", arm.variant.label))
         figures = (run.figures.get(self._journal.metric.name) for run in alike)
         return next(filter(None, figures), 0.0)
+
+    def _alone(self, contest: _Contest) -> tuple[float, float]:
+        """A whole run of each, in shuffled order."""
+        figures = {index: self._whole(contest, index) for index in random.sample(range(2), 2)}
+        return figures[0], figures[1]
 
     def _whole(self, contest: _Contest, index: int, **variables: str) -> float:
         """A run that isn't judged."""

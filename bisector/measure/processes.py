@@ -115,6 +115,16 @@ class ProcessMeasurer:
         return self._pairs.are_sound()
 
     def measure_pair(self, source: Source, arms: Sequence[Arm]) -> list[Run]:
+        sides, names = self._sides(source, arms), " and ".join(arm.candidate.name for arm in arms)
+        self._context.progress.doing(f"Running {names} in turns")
+        return self._pairs.measure(source, arms, sides)
+
+    def bears_out(self, source: Source, arms: Sequence[Arm]) -> bool:
+        sides = self._sides(source, arms)
+        self._context.progress.doing("Holding the turns against whole runs")
+        return self._pairs.bear_out(source, arms, sides)
+
+    def _sides(self, source: Source, arms: Sequence[Arm]) -> list[Side]:
         sides = []
         for index, (candidate, variant) in enumerate(arms):
             if isinstance(install := self._ready(source, candidate), Broken):
@@ -122,9 +132,7 @@ class ProcessMeasurer:
             with source.placed(install):
                 job = self._workload_job(source.runner, install, variant)
             sides.append(Side(job, partial(source.placed, install)))
-        names = " and ".join(arm.candidate.name for arm in arms)
-        self._context.progress.doing(f"Running {names} in turns")
-        return self._pairs.measure(source, arms, sides)
+        return sides
 
     def forget(self, source: Source, candidate: Candidate) -> None:
         source.forget(candidate)
