@@ -92,7 +92,7 @@ def extracted(text: str, pattern: str, told: bool | None, metric: str | None, fo
     quantum = min(hit.quantum * scale for hit, scale in zip(hits, scales, strict=True))
     stored, guessed = f"extract:{form or f'as {shown}'}", told is None and kind == "number"
     how = f"Read {quoted(last.line)} with --extract: {method}; {direction(info, guessed)}."
-    about = len(hits), quantum, guessed
+    about = len(hits), {name: quantum}, guessed
     repeats = {name: len(hits)} if hits[1:] else {}
     return Reading({name: value}, {name: info}, how, stored, *about, repeats=repeats)
 

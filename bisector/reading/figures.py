@@ -1,6 +1,5 @@
 """Read a run's figures from what it printed, and from what was seen of it."""
 
-import json
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -63,10 +62,9 @@ def read(
         figures |= {name: max(figures[name], peak) for name, peak in memory.items()}
     metrics = reading.metrics | {WALL.name: WALL}
     metrics |= {name: MEMORY[name] for name in memory if name not in metrics}
-    quanta = dict.fromkeys(list(reading.metrics)[:1], reading.quantum)
     reading = replace(reading, figures=figures, metrics=metrics)
-    judged = (asked or list(metrics))[:1] if form else _judged(reading, wanted, seen)
-    reading = _judging(replace(reading, quantum=quanta.get(judged[0], 0.0)), judged[0])
+    judged = asked[:1] or [next(iter(metrics))] if form else _judged(reading, wanted, seen)
+    reading = _judging(reading, judged[0])
     if not is_built_in:
         reading = replace(reading, work=_work(text, reading, extract))
     if several and reading.guessed and judged == [BARE] and not asked:
@@ -82,10 +80,12 @@ def _as_a_time(reading: Reading) -> Reading:
     if name not in (BARE, BARE_TIME.name) or reading.metrics[name].unit:
         return reading
     rest = {other: metric for other, metric in reading.metrics.items() if other != name}
-    figures = {BARE_TIME.name if n == name else n: value for n, value in reading.figures.items()}
-    return replace(
-        reading, figures=figures, metrics={BARE_TIME.name: BARE_TIME, **rest}, guessed=False
+    figures, quanta = (
+        {BARE_TIME.name if n == name else n: value for n, value in values.items()}
+        for values in (reading.figures, reading.quanta)
     )
+    metrics = {BARE_TIME.name: BARE_TIME, **rest}
+    return replace(reading, figures=figures, quanta=quanta, metrics=metrics, guessed=False)
 
 
 def _printed(text: str, wanted: Wanted, seen: list[str], extract: str | None, form: str) -> Reading:
@@ -102,7 +102,7 @@ def _printed(text: str, wanted: Wanted, seen: list[str], extract: str | None, fo
     if source == "watched" or is_needless:
         return Reading({}, {}, "Watched the memory of all of the run's processes.", "watched")
     if source:
-        return recognising.again(text, source, json.loads(detail), name)
+        return recognising.again(text, form, name)
     unread = _timed("The output has nothing like a speed, so the whole process was timed.")
     return recognising.recognised(text, wanted) or unread
 
@@ -142,10 +142,12 @@ def _judging(reading: Reading, judged: str) -> Reading:
         raise NoFigure(_lacking(judged, figures))
     if not 0 < figures[judged] < math.inf:
         raise NoFigure(f"The run's {judged} is {figures[judged]:g}, which can't be a measurement.")
-    figures = {name: value for name, value in figures.items() if math.isfinite(value)}
-    metrics = {n: reading.metrics[n] for n in (judged, *reading.metrics) if n in figures}
-    quantum = reading.quantum if math.isfinite(reading.quantum) else 0.0
-    return replace(reading, figures=figures, metrics=metrics, quantum=quantum)
+    metrics = {judged: reading.metrics[judged], **reading.metrics}
+    if not math.isfinite(sum(figures.values())):
+        figures = {name: value for name, value in figures.items() if math.isfinite(value)}
+    if not metrics.keys() <= figures.keys():
+        metrics = {name: metric for name, metric in metrics.items() if name in figures}
+    return replace(reading, figures=figures, metrics=metrics)
 
 
 def _work(text: str, reading: Reading, extract: str | None) -> Work:

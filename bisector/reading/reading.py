@@ -31,13 +31,19 @@ class Reading:
     how: str
     form: str  # given to later readings, so that they read the same quantity
     lines: int = 1  # how many times the figure was printed
-    quantum: float = 0.0  # what its last digit is worth; 0 if it is exact or unknown
+    quanta: dict[str, float] = field(default_factory=dict)  # what each one's last digit is worth
     guessed: bool = False  # nothing says whether higher or lower is better
     choices: tuple[str, ...] = ()  # several benchmarks, of which one is still to be chosen
     repeats: dict[str, int] = field(default_factory=dict)  # of those printed more than once
     is_a_tools: bool = False  # a benchmark tool printed it, which decides how often to repeat
     rows: dict[str, str] = field(default_factory=dict)  # lines of a table, and their counts
     work: Work | None = None
+
+    @property
+    def quantum(self) -> float:
+        """The judged figure's; 0 if it is exact or unknown."""
+        quantum = self.quanta.get(next(iter(self.metrics)), 0.0)
+        return quantum if math.isfinite(quantum) else 0.0
 
 
 def steady(values: list[float]) -> tuple[float, str]:

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from bisector.core.errors import UserError, nearest
@@ -64,17 +65,19 @@ def recognised(text: str, wanted: Wanted) -> Reading | None:
         wanted = replace(wanted, metrics=())
     main = set(map(id, choices))
     found = [
-        one._replace(is_minor=id(source) not in main)
+        one.but(is_minor=id(source) not in main)
         for one, source in zip(suites.from_series(series), series, strict=True)
     ]
     return _benchmarks(text, LINES, found, wanted)
 
 
-def again(text: str, source: str, form: Any, metric: str | None) -> Reading:
+def again(text: str, form: str, metric: str | None) -> Reading:
     """As the first run was read, whose `form` is given."""
+    source, _, detail = form.partition(":")
     if source == "each":
-        return _each(suites.by_reader(form[0], text), form, metric)
-    return _line(scan(tidied(text) if source == "tidy" else text), source, form, metric)
+        return _each(suites.by_reader(suites.stored(form)[0], text), form, metric)
+    found = scan(tidied(text) if source == "tidy" else text)
+    return _line(found, source, json.loads(detail), metric)
 
 
 def _names(found: Sequence[Benchmark]) -> dict[str, Sequence[str]]:
@@ -198,7 +201,8 @@ def _benchmarks(text: str, tool: str, found: list[Benchmark], wanted: Wanted) ->
         )
         for one in [*judged, *(one for one in found if one.name not in chosen)]
     }
-    reading = _each(found, [tool, known], next(iter(known)) if not judged[1:] else None)
+    form = f"each:{json.dumps([tool, known])}"
+    reading = _each(found, form, next(iter(known)) if not judged[1:] else None)
     guessed = told is None and any(one.unit.kind == "number" for one in judged)
     has_tail = any(one.is_minor and labels.is_percentile(one.name) for one in found)
     if judged[1:] or (has_tail and wanted.several and not wanted.metrics):
@@ -215,8 +219,8 @@ def _is_higher_better(unit: units.Unit, told: bool | None) -> bool:
     return not unit.is_cost if told is None else told
 
 
-def _each(printed: list[Benchmark], form: list[Any], metric: str | None) -> Reading:
-    tool, known = form
+def _each(printed: list[Benchmark], form: str, metric: str | None) -> Reading:
+    tool, known = suites.stored(form)
     same, new = suites.matched(printed, known)
     judged = metric if metric in known else next((n for n in same if same[n].value > 0), "")
     if not judged or judged not in same:
@@ -224,15 +228,22 @@ def _each(printed: list[Benchmark], form: list[Any], metric: str | None) -> Read
             f"The run didn't print the benchmark {judged or next(iter(known))!r} as the first run "
             "did."
         )
-    metrics, by = _metrics(same, known), "" if tool == LINES else f", as {tool} prints it"
+    metrics = _every_metric(form) if len(same) == len(known) else _metrics(same, known)
+    by = "" if tool == LINES else f", as {tool} prints it"
     how = f"Read {quoted(same[judged].line or same[judged].name)}{by}; "
     how += f"{direction(metrics[judged])}."
-    reading = _reading(same, new, metrics, judged, how, f"each:{json.dumps(form)}")
+    reading = _reading(same, new, metrics, judged, how, form)
     rows = {one.line: one.counts for one in printed if one.line and one.counts is not None}
     return replace(reading, is_a_tools=tool not in (LINES, "a table"), rows=rows)
 
 
-def _metrics(same: dict[str, Benchmark], known: Known) -> dict[str, Metric]:
+@lru_cache(maxsize=1)
+def _every_metric(form: str) -> dict[str, Metric]:
+    known = suites.stored(form)[1]
+    return _metrics(known, known)
+
+
+def _metrics(same: Iterable[str], known: Known) -> dict[str, Metric]:
     return {name: Metric(name, known[name][1], known[name][3]) for name in same}
 
 
@@ -245,8 +256,9 @@ def _reading(
     form: str,
 ) -> Reading:
     """A benchmark that the first run didn't print has a figure, but can't be judged."""
-    every = same | {one.name: one for one in new if one.name not in same}
-    figures = {name: one.value for name, one in every.items()}
+    figures = {name: one.value for name, one in same.items()}
+    figures |= {one.name: one.value for one in new if one.name not in same}
+    quanta = {name: one.quantum for name, one in same.items() if one.quantum}
     repeats = {name: one.repeats for name, one in same.items() if one.repeats > 1}
     metrics = {judged: metrics[judged], **metrics}
-    return Reading(figures, metrics, how, form, quantum=same[judged].quantum, repeats=repeats)
+    return Reading(figures, metrics, how, form, quanta=quanta, repeats=repeats)

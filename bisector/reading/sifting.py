@@ -26,6 +26,7 @@ _PEEK = 1 << 20  # bytes that show whether a block's lines are alike
 _EDGE = 300  # lines at each end of a block, where chatter is kept for its counts
 _EXCERPT = 100  # lines from each end, which show whether those are a series
 _CONTEXT = 4  # lines, which may be a figure's headings
+_PLACES = 200  # in a block, which show whether it is all JSON
 _MOST_EXAMPLES = 200  # shapes of chatter in a block, whose lines may hold counts
 
 _WORDS = "|".join([*units.RATE_WORDS, *units.TIME_WORDS, "sec", "flop", "mem", "rss", "heap"])
@@ -36,6 +37,7 @@ _MAY_MATTER = re.compile(
     r"|mxbisect_|bench|pkg:|running|···|real|user|sys|^[-+.,0e\t ]+$".encode()
 )
 _FAULT = re.compile(rb"error|exception|traceback|fatal|panic|fail|fault|abort|killed|not found")
+_INDENTED = re.compile(rb'[ \t]+(?:"|[\]}\[{],?$|[-\d.e]+,?$)')
 _STRUCTURE = re.compile(rb'\s*(?:[\]}\[{],?\s*$|["\']|[-=+|:\xe2 ]{4}|$)')
 
 
@@ -75,6 +77,10 @@ class _Sieve:
     def sift(self, block: bytes) -> bytes:
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if _is_json(block):
+            return block
+        if not block.isascii():  # a full-width digit is a digit too
+            block = clean(block.decode("utf-8", "replace")).encode()
         body = _without_its_middle(block).removesuffix(b"\n")
         if len(set(body[:_PEEK].translate(None, self._varying).split(b"\n"))) > _PEEK // 200:
             self._varying = string.hexdigits.encode()  # each line may have an id of its own
@@ -122,6 +128,13 @@ class _Sieve:
             line, read_to = line + text.count("\n", read_to, found.start()), found.start()
             keep[line : line + found[0].count("\n") + 1] = True
         return keep
+
+
+def _is_json(block: bytes) -> bool:
+    """Indented JSON is kept whole, so a sample of the lines spares looking at the others."""
+    starts = range(0, len(block), max(len(block) // _PLACES, 1))
+    lines = [block[at : at + 4096].split(b"\n", 2)[1:2] for at in starts]
+    return sum(bool(line and _INDENTED.match(line[0])) for line in lines) >= 0.9 * _PLACES
 
 
 def _without_its_middle(block: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -13,6 +14,7 @@ from bisector.reading import speed_units as units
 from bisector.reading.speed_units import NUMBER, RATE_UNIT, TIME_UNIT, Unit
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|\(B)")
+_FULL_WIDTH = re.compile("[\\u3000\\uff01-\\uff5e\\u33b0-\\u33b3]+")  # and ㎳, as one sign
 # Not where the line only says that warm-up is over, or how much of it there was.
 WARM_UP = re.compile(
     r"(?<!after.)(?<!excluding.)(?<!without.)(?<!post.)"
@@ -89,7 +91,10 @@ class Hit(NamedTuple):
 
 def clean(output: str) -> str:
     text = _ESCAPE.sub("", output) if "\x1b" in output else output
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    if not text.isascii() and _FULL_WIDTH.search(text):
+        text = _FULL_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    return text.replace("\ufeff", "")
 
 
 def scan(text: str) -> list[Printed]:

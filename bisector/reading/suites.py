@@ -6,6 +6,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from bisector.reading import labels
@@ -38,7 +39,7 @@ def from_tools(text: str) -> tuple[str, list[Benchmark]]:
     lesser = (*PARTIAL, *LAST_RESORT)
     found = {name: list(READERS[name](text)) for name in READERS if name not in lesser}
     if tool := _AND.join(name for name in found if found[name]):
-        return tool, _merged(one for each in found.values() for one in each)
+        return tool, _merged([*chain(*found.values())])
     tries = ((name, by_reader(name, text)) for name in READERS if name in lesser)
     return next((tried for tried in tries if tried[1]), ("", []))
 
@@ -46,22 +47,24 @@ def from_tools(text: str) -> tuple[str, list[Benchmark]]:
 def by_reader(tool: str, text: str) -> list[Benchmark]:
     if tool == LINES:
         return from_series(series(text))
-    found = _merged(one for name in tool.split(_AND) for one in READERS[name](text))
+    found = _merged([*chain(*(READERS[name](text) for name in tool.split(_AND)))])
     if found and tool in PARTIAL:
         own = by_reader(LINES, without(text, tool, found))
         taken = {one.name for one in found}
         own = [one for one in own if one.unit.kind != "number" and one.name not in taken]
-        found += [one._replace(is_minor=one.unit.kind != "rate") for one in own]
+        found += [one.but(is_minor=one.unit.kind != "rate") for one in own]
     return found
 
 
-def _merged(found: Iterable[Benchmark]) -> list[Benchmark]:
+def _merged(found: list[Benchmark]) -> list[Benchmark]:
     """Repetitions become their median, and each benchmark gets the first name that is its own."""
+    if len({one.name for one in found}) == len(found):
+        return found
     groups: dict[str, list[Benchmark]] = {}
     for one in found:
-        groups.setdefault(one.names[-1], []).append(one)
+        groups.setdefault(one.longest, []).append(one)
     merged = [
-        group[-1]._replace(value=statistics.median(one.value for one in group), repeats=len(group))
+        group[-1].but(value=statistics.median(one.value for one in group), repeats=len(group))
         if group[1:]
         else group[0]
         for group in groups.values()
@@ -70,11 +73,11 @@ def _merged(found: Iterable[Benchmark]) -> list[Benchmark]:
         return merged
     uses = Counter(use for one in merged for use in enumerate(one.names))
     own = [
-        next((name for at, name in enumerate(one.names) if uses[at, name] == 1), one.names[-1])
+        next((name for at, name in enumerate(one.names) if uses[at, name] == 1), one.longest)
         for one in merged
     ]
     named = (
-        one._replace(name=name, longer=one.names, given=one.name if name != one.name else "")
+        one.but(name=name, longer=one.names, given=one.name if name != one.name else "")
         for one, name in zip(merged, own, strict=True)
     )
     return numbered(named)
@@ -120,7 +123,7 @@ def from_series(found: Sequence[Printed]) -> list[Benchmark]:
     parts = list(map(statistic_of, found))
     uses = Counter(parts)
     named = []
-    for one, (whole, *_), (rest, own) in zip(found, subjects, parts, strict=True):
+    for one, whole, (rest, own) in zip(found, (each.name for each in subjects), parts, strict=True):
         name = f"{rest} {own}".strip() if own and uses[rest, own] == 1 else whole
         about = steady(one.values)[0], one.unit, one.quantum, one.line
         named.append(Benchmark(name, *about, (whole,), repeats=len(one.values), counts=None))
@@ -129,7 +132,7 @@ def from_series(found: Sequence[Printed]) -> list[Benchmark]:
 
 def known_as(one: Benchmark, higher_is_better: bool) -> list[Any]:
     given = [one.given] if one.given else []
-    return [one.name, one.unit.name, one.unit.per, higher_is_better, one.names[-1], *given]
+    return [one.name, one.unit.name, one.unit.per, higher_is_better, one.longest, *given]
 
 
 def given_name(about: Sequence[Any]) -> str:
@@ -144,7 +147,9 @@ def matched(
 
     One that is missing, or whose unit can't be converted, is in neither.
     """
-    by_longest = {one.names[-1]: one for one in found}
+    if _are_as_at_first(found, known):
+        return dict(zip(known, found, strict=True)), []
+    by_longest = {one.longest: one for one in found}
     claimed = {about[4] for about in known.values() if about[4:]}
     # A benchmark may have moved to another file or package.
     by_any: dict[str, list[Benchmark]] = {}
@@ -159,15 +164,23 @@ def matched(
             continue
         one = alike[0]
         if not is_there:
-            claimed |= {other.names[-1] for other in alike}
-            one = one._replace(value=statistics.median(other.value for other in alike))
+            claimed |= {other.longest for other in alike}
+            one = one.but(value=statistics.median(other.value for other in alike))
         scale = 1.0 if one.unit.name == unit else units.factor(one.unit.name, unit)
         if scale and scale != 1:
-            one = one._replace(value=one.value * scale, quantum=one.quantum * scale)
+            one = one.but(value=one.value * scale, quantum=one.quantum * scale)
         if scale and one.unit.per == per:
             same[name] = one
-    new = [one for one in found if one.names[-1] not in claimed and one.name not in known]
+    new = [one for one in found if one.longest not in claimed and one.name not in known]
     return same, new
+
+
+def _are_as_at_first(found: Sequence[Benchmark], known: Known) -> bool:
+    """The usual case, and for a large suite far quicker to see than each one's match."""
+    return len(found) == len(known) and all(
+        about[4:5] == [one.longest] and about[1] == one.unit.name and about[2] == one.unit.per
+        for one, about in zip(found, known.values(), strict=True)
+    )
 
 
 def asked_for(pattern: str, names: Mapping[str, Sequence[str]]) -> list[str]:

@@ -67,7 +67,7 @@ def _table(name: str, lines: list[str]) -> Iterator[Benchmark]:
 def _called(one: Benchmark, words: list[str], by_place: str) -> Benchmark:
     """Stored searches may know it by its place."""
     name = " ".join(words)
-    return one._replace(name=name, longer=(by_place, name))
+    return one.but(name=name, longer=(by_place, name))
 
 
 def _figure(name: str, cell: str, line: str) -> Iterator[Benchmark]:
@@ -79,7 +79,7 @@ def _figure(name: str, cell: str, line: str) -> Iterator[Benchmark]:
     if unit not in _BYTES:
         yield timed(name, f"{digits} {'min' if unit == 'm' else unit}", line)
     elif unit or _IS_SIZE.search(name):
-        yield _size(name, value * _BYTES[unit], quantum * _BYTES[unit])._replace(line=line)
+        yield _size(name, value * _BYTES[unit], quantum * _BYTES[unit]).but(line=line)
     else:
         yield Benchmark(name, value, units.COST, 0.0, line)
 

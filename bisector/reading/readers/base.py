@@ -7,7 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, wraps
+from itertools import repeat
 from typing import Any, NamedTuple
+
+from msgspec import Struct, structs
 
 from bisector.reading import speed_units as units
 from bisector.reading.speed_lines import duration
@@ -20,7 +23,7 @@ _DOCUMENT = re.compile(r'^(?:\{\s*"|\[\s*\{\s*")', re.M)
 _MOST_FAILURES = 50  # each costs a pass over the text
 
 
-class Benchmark(NamedTuple):
+class Benchmark(Struct, frozen=True, gc=False):
     """One figure. Its value is in `unit.name`, and `quantum` is what its last digit is worth."""
 
     name: str
@@ -36,12 +39,19 @@ class Benchmark(NamedTuple):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Figures whose last names are equal are repetitions of one benchmark."""
         return self.name, *self.longer
+
+    @property
+    def longest(self) -> str:
+        """Figures in which this is equal are repetitions of one benchmark."""
+        return self.longer[-1] if self.longer else self.name
+
+    def but(self, **changes: Any) -> "Benchmark":
+        return structs.replace(self, **changes)
 
     def within(self, scope: str) -> "Benchmark":
         """As one of this package, crate or program."""
-        return self._replace(longer=(*self.longer, f"{scope} {self.names[-1]}")) if scope else self
+        return self.but(longer=(*self.longer, f"{scope} {self.longest}")) if scope else self
 
 
 class Document(NamedTuple):
@@ -108,7 +118,7 @@ def without_json(text: str) -> str:
 def numbered(found: Iterable[Benchmark]) -> list[Benchmark]:
     """Where one name is used for several benchmarks, each gets its place among them."""
     return [
-        one._replace(name=f"{one.name} {place}", longer=()) if place else one
+        one.but(name=f"{one.name} {place}", longer=()) if place else one
         for one, place in _places(list(found), lambda one: one.name)
     ]
 
@@ -116,8 +126,8 @@ def numbered(found: Iterable[Benchmark]) -> list[Benchmark]:
 def apart(found: Iterable[Benchmark]) -> list[Benchmark]:
     """For a tool that never repeats one: those that even their last names don't tell apart."""
     return [
-        one._replace(longer=(*one.longer, f"{one.names[-1]} {place}")) if place else one
-        for one, place in _places(list(found), lambda one: one.names[-1])
+        one.but(longer=(*one.longer, f"{one.longest} {place}")) if place else one
+        for one, place in _places(list(found), lambda one: one.longest)
     ]
 
 
@@ -126,6 +136,9 @@ def _places(
 ) -> Iterator[tuple[Benchmark, int]]:
     """0 for one that has its name to itself."""
     counts, seen = Counter(map(name, found)), Counter[str]()
+    if len(counts) == len(found):
+        yield from zip(found, repeat(0))
+        return
     for one in found:
         seen[name(one)] += 1
         yield one, seen[name(one)] if counts[name(one)] > 1 else 0

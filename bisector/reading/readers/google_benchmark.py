@@ -4,8 +4,11 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct, convert, structs
+
+from bisector.reading import speed_units as units
 from bisector.reading.readers.base import TIME, Benchmark, from_json, only_with, timed
 
 _PROGRAM = re.compile(r"^Running (\S+)\nRun on ", re.M)
@@ -16,15 +19,21 @@ _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 _MOST_REPETITIONS = 1000
 
 
-class _Result(NamedTuple):
-    """A row. An aggregate gives the number of repetitions as its iterations."""
+class _Row(Struct, gc=False):
+    """As JSON has one. An aggregate gives the number of repetitions as its iterations."""
 
-    figure: Benchmark
-    iterations: float
-    is_aggregate: bool | None = None  # only JSON says
+    name: str
+    real_time: float | None = None
+    time_unit: str = "s"
+    iterations: float = 0
+    run_type: str = ""
+    error_occurred: bool = False
+    skipped: bool = False
+    quantum: float = 0.0  # these two are of one that was printed
+    line: str = ""
 
 
-@only_with(" Iterations", "real_time")
+@only_with("real_time", " Iterations")
 def google_benchmark(text: str) -> list[Benchmark]:
     if found := list(from_json(text, _saved)):
         return found
@@ -33,57 +42,62 @@ def google_benchmark(text: str) -> list[Benchmark]:
         return []
     parts = ["", *_PROGRAM.split(text)]
     return [
-        one.within(program)
+        one
         for program, part in zip(parts[::2], parts[1::2], strict=True)
-        for one in _judged([*_table(part if has_table else ""), *_csv(part)])
+        for one in _judged([*_table(part if has_table else ""), *_csv(part)], program)
     ]
 
 
-def _saved(document: Any) -> Iterator[Benchmark]:
+def _saved(document: Any) -> list[Benchmark]:
     program = document.get("context", {}).get("executable", "")
-    results = [
-        _Result(
-            Benchmark(row["name"], row["real_time"] * _SECONDS[row["time_unit"]]),
-            row.get("iterations", 0),
-            row["run_type"] == "aggregate" if "run_type" in row else None,
-        )
-        for row in document["benchmarks"]
-        if "real_time" in row and not (row.get("error_occurred") or row.get("skipped"))
-    ]
-    return (one.within(program) for one in _judged(results))
+    return _judged(convert(document["benchmarks"], list[_Row]), program)
 
 
-def _table(text: str) -> Iterator[_Result]:
-    return (_Result(timed(row[1], row[2], row[0]), int(row[3])) for row in _ROW.finditer(text))
+def _table(text: str) -> Iterator[_Row]:
+    for row in _ROW.finditer(text):
+        one = timed(row[1], row[2], row[0])
+        yield _Row(one.name, one.value, iterations=int(row[3]), quantum=one.quantum, line=one.line)
 
 
-def _csv(text: str) -> Iterator[_Result]:
+def _csv(text: str) -> Iterator[_Row]:
     for row in _CSV_ROW.finditer(text) if _CSV_HEADER in text else ():
-        name = next(csv.reader([row[1]]))[0]
-        yield _Result(Benchmark(name, float(row[3]) * _SECONDS[row[4]], line=row[0]), int(row[2]))
+        yield _Row(next(csv.reader([row[1]]))[0], float(row[3]), row[4], int(row[2]), line=row[0])
 
 
-def _judged(results: list[_Result]) -> list[Benchmark]:
+def _judged(rows: list[_Row], program: str) -> list[Benchmark]:
     """Each repetition; and where only their aggregates are shown, the median or else the mean."""
-    shown = Counter(result.figure.name for result in results)
-    iterations = {result.figure.name: result.iterations for result in results}
+    if any(row.run_type != "iteration" for row in rows):
+        rows = list(_without_aggregates([row for row in rows if row.real_time is not None]))
+    return [
+        Benchmark(
+            row.name,
+            row.real_time * _SECONDS[row.time_unit],
+            units.SECONDS,
+            row.quantum,
+            row.line,
+            (f"{program} {row.name}",) if program else (),
+        )
+        for row in rows
+        if row.real_time is not None and not (row.error_occurred or row.skipped)
+    ]
 
-    def is_aggregate(result: _Result) -> bool:
-        """A benchmark of its own may well be called `rolling_mean`."""
-        if result.is_aggregate is not None:
-            return result.is_aggregate
-        base = result.figure.name.rpartition("_")[0]
+
+def _without_aggregates(rows: list[_Row]) -> Iterator[_Row]:
+    shown = Counter(row.name for row in rows)
+    iterations = {row.name: row.iterations for row in rows}
+
+    def is_aggregate(row: _Row, base: str) -> bool:
+        """Only JSON says. A benchmark of its own may well be called `rolling_mean`."""
+        if row.run_type:
+            return row.run_type == "aggregate"
         mean, spread = iterations.get(f"{base}_mean"), iterations.get(f"{base}_stddev")
-        if mean is None or spread is None or result.iterations not in (mean, spread):
+        if mean is None or spread is None or row.iterations not in (mean, spread):
             return False
         return shown[base] > 1 or mean == spread <= _MOST_REPETITIONS
 
-    found = []
-    for result in results:
-        if not is_aggregate(result):
-            found.append(result.figure)
-            continue
-        base, _, statistic = result.figure.name.rpartition("_")
-        if not shown[base] and statistic == ("median" if shown[f"{base}_median"] else "mean"):
-            found.append(result.figure._replace(name=base))
-    return found
+    for row in rows:
+        base, _, statistic = row.name.rpartition("_")
+        if not is_aggregate(row, base):
+            yield row
+        elif not shown[base] and statistic == ("median" if shown[f"{base}_median"] else "mean"):
+            yield structs.replace(row, name=base)

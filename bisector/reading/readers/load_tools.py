@@ -26,7 +26,7 @@ def wrk(text: str) -> list[Benchmark]:
             found.append(Benchmark("requests", *figure, line[0]))
         else:
             name = f"latency {line['which'].replace('Latency', 'mean')}"
-            found.append(timed(name, line["time"], line[0])._replace(is_minor=True))
+            found.append(timed(name, line["time"], line[0]).but(is_minor=True))
     return numbered(found)
 
 
@@ -39,7 +39,7 @@ def locust(text: str) -> Iterator[Benchmark]:
     for row in _ROW.finditer(summary):
         name = " ".join(row[1].split())
         yield Benchmark(name, float(row[3]), units.unit("req/s"), units.quantum(row[3]), row[0])
-        yield timed(f"{name} mean", f"{row[2]} ms", row[0])._replace(is_minor=True)
+        yield timed(f"{name} mean", f"{row[2]} ms", row[0]).but(is_minor=True)
     for heading, rows in _PERCENTILES.findall(summary):
         titles = heading.split()
         for line in rows.splitlines():
@@ -47,4 +47,4 @@ def locust(text: str) -> Iterator[Benchmark]:
             for title, cell in zip(titles, cells, strict=False):
                 if cell.isdecimal() and title in ("50%", "95%", "99%"):
                     one = timed(" ".join([*name.split(), title]), f"{cell} ms", line)
-                    yield one._replace(is_minor=True)
+                    yield one.but(is_minor=True)

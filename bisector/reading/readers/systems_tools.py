@@ -73,4 +73,4 @@ def go(text: str) -> Iterator[Benchmark]:
         if name and (time := line["time"] or line["late"]):
             short = re.sub(r"-\d+$", "", name)  # the value of -cpu, unless that is 1
             longer = (f"{package} {short}".strip(), name, f"{package} {name}".strip())
-            yield timed(short, time, line[0])._replace(longer=longer)
+            yield timed(short, time, line[0]).but(longer=longer)

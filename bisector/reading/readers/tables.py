@@ -162,11 +162,11 @@ def _figures(
                 name, longer = (f"{one} {ending}".strip() or column.name for one in names)
                 one = Benchmark(name, value, unit, quantum, line, (longer,), column.is_minor)
                 counts = (f"{names[0]} {header[at].strip('# ')}: {cells[at]}" for at in tallies)
-                found.append(one._replace(counts="\n".join(counts)))
+                found.append(one.but(counts="\n".join(counts)))
         if is_progress and found:  # the first is warm-up
             steady = statistics.median(one.value for one in found[1:] or found)
-            last = found[-1]._replace(name=column.name, longer=())
-            found = [last._replace(value=steady, repeats=len(found))]
+            last = found[-1].but(name=column.name, longer=())
+            found = [last.but(value=steady, repeats=len(found))]
         yield from found
 
 
