@@ -79,6 +79,23 @@ def run(plan: Plan, task: Task) -> None:
     if measured and not journal.reading():  # the journal has lost that line
         task.measurer.measure(plan.source, *rows[measured[0]])
     rounds = Rounds(task, plan.source, stage, rows)
+    _play(task, rounds)
+    if not request.rounds and rounds.is_level_only_in_turns(_rivals(rounds, sweep)):
+        _play(task, rounds)
+    versus = {str(at): rounds.change(at, rival) for at, rival in _rivals(rounds, sweep).items()}
+    verdict = Concluded("measured", stage, command_lines.line(request))
+    verdict.tables = {str(at): t for at, t in tables.of(rounds, _rivals(rounds, sweep)).items()}
+    verdict.portable = portable(plan)
+    verdict.versus = {at: change for at, change in versus.items() if change}
+    doubts = (_doubt(task, rounds, *pair) for pair in _rivals(rounds, sweep).items())
+    verdict.doubt = " ".join(list(filter(None, doubts))[:_MOST_DOUBTS]) or _all_alike(
+        task, rounds, verdict
+    )
+    journal.add(verdict)
+
+
+def _play(task: Task, rounds: Rounds) -> None:
+    request, sweep = task.request, task.request.command == "sweep"
     # A row's first run is whole, and an interval needs two more in turns.
     has_room = request.rounds != 2 or request.pairing == "turns"
     for done in range(request.rounds or _MOST_ROUNDS):
@@ -95,16 +112,6 @@ def run(plan: Plan, task: Task) -> None:
         rounds.play(done, rivals if has_room else {})
         for command in request.against:
             _check_outside(task, command)
-    versus = {str(at): rounds.change(at, rival) for at, rival in _rivals(rounds, sweep).items()}
-    verdict = Concluded("measured", stage, command_lines.line(request))
-    verdict.tables = {str(at): t for at, t in tables.of(rounds, _rivals(rounds, sweep)).items()}
-    verdict.portable = portable(plan)
-    verdict.versus = {at: change for at, change in versus.items() if change}
-    doubts = (_doubt(task, rounds, *pair) for pair in _rivals(rounds, sweep).items())
-    verdict.doubt = " ".join(list(filter(None, doubts))[:_MOST_DOUBTS]) or _all_alike(
-        task, rounds, verdict
-    )
-    journal.add(verdict)
 
 
 def _all_alike(task: Task, rounds: Rounds, verdict: Concluded) -> str | None:

@@ -102,6 +102,18 @@ class Rounds:
         both = self._in_turns(position, rival) if self.task.measurer.takes_turns() else []
         return both or list(zip(*whole, strict=False))
 
+    def is_level_only_in_turns(self, rivals: Mapping[int, int]) -> bool:
+        """If turns told no two arms apart, the last two are held against whole runs."""
+        paired = [pair for pair in rivals.items() if self._in_turns(*pair)]
+        changes = filter(None, (self.change(*pair) for pair in paired))
+        if any(abs(change.change) >= self.task.request.min_change for change in changes):
+            return False
+        if not (paired and self.task.measurer.takes_turns()):
+            return False
+        return not self.task.measurer.bears_out(
+            self.source, [self.arms[at] for at in paired[-1][::-1]]
+        )
+
     def figures(self, position: int, rival: int) -> list[tuple[float, float]]:
         both = self.duels(position, rival)
         return [(old.value, new.value) for old, new in both if old.value and new.value]

@@ -11,7 +11,7 @@ from bisector.candidates.commits import Commits
 from bisector.candidates.source import Candidate, Source
 from bisector.core.events import Built, Run, StageDone
 from bisector.core.records import KILLED
-from bisector.measure.measurer import Variant
+from bisector.measure.measurer import Arm, Variant
 from bisector.narrow import choosing, stages
 from bisector.narrow.findings import Findings, Step, flipped, size
 from bisector.narrow.pacing import Pace
@@ -114,12 +114,19 @@ class Stage:
         """By whole runs until it is known whether turns will do, and again if they cease to."""
         in_turns = any(run.pair for run in self._runs.all()) and self.task.measurer.takes_turns()
         try:
-            while not (search := (yield from self._loop(in_turns))):
+            while not (search := (yield from self._loop(in_turns))) or (
+                in_turns and self._is_level_only_in_turns(search)
+            ):
                 in_turns = not in_turns
         finally:
             if self.task.cluster:
                 self.task.cluster.cancel(lambda _: True)
         return search.outcome()
+
+    def _is_level_only_in_turns(self, search: Search) -> bool:
+        ends = [Arm(self.line[self._order[at]], self.variant) for at in (0, -1)]
+        is_level = search.outcome().verdict == "no_regression" and not self.evidence
+        return is_level and not self.task.measurer.bears_out(self.source, ends)
 
     def _loop(self, in_turns: bool) -> Generator[Findings, None, Search | None]:
         """The search at its end; None if runs are to be made in the other way."""

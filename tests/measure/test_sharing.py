@@ -12,7 +12,7 @@ import pytest
 from support.repos import project
 
 from bisector.core import assets
-from bisector.measure.holding import TwoWays, agree
+from bisector.measure.holding import TwoWays, agree, are_level
 from bisector.measure.sharing import Contacts
 from bisector.measure.tally import Patience
 from bisector.measure.turns import Side, Terms, Unpaired, by_slices, by_steps
@@ -59,6 +59,40 @@ def test_copies_that_would_measure_the_same_thing_make_whole_runs(cli, tmp_path,
     result = cli("compare", repo.revs[1], "main", *flags)
     assert why.format(cli.cwd) in result.text and not any(r["pair"] for r in cli.events("run"))
     assert result.report["measurements"][1]["versus"]["change"] < -0.6
+
+
+@full
+@pytest.mark.parametrize("command", ["run", "compare"])
+def test_a_small_slowdown_that_unseen_sharing_hides_is_not_cleared(cli, tmp_path, command):
+    """At 4.5% the first pair still agrees with its whole runs."""
+    repo = project(tmp_path / "p", 2, {1: {"lib.py": "ROWS = 1000"}, 2: {"lib.py": "ROWS = 1045"}})
+    waits = 'time.sleep(int(os.readlink("link")) / 20000)'
+    steps = UNSEEN.replace('sum(range(int(os.readlink("link"))))', waits)
+    (cli.cwd / "steps.py").write_text(f"import time\n{steps}")
+    ends = ["main^", "main"] if command == "compare" else ["--good", "main^", "--bad", "main"]
+    flags = ["--repo", repo.path, "--runner", "local", "--workload", "steps.py"]
+    result = cli(command, *ends, *flags, *["--evidence", "none"] * (command == "run"))
+    assert "whole runs instead of taking turns" in result.text
+    if command == "run":
+        assert result.blamed == [[repo.revs[2]]]
+    else:
+        assert result.report["measurements"][1]["versus"]["change"] < -0.03
+
+
+def cleared(hidden, noise):
+    """The share of 300 all-clears in turns that whole runs bear out, and the pairs it takes."""
+    chance, found = random.Random(0), []
+    for _ in range(300):
+        losses = []
+        while (is_level := are_level(losses, min_change=0.03, risk=0.01)) is None:
+            losses.append(hidden + chance.gauss(0, noise) - chance.gauss(0, noise))
+        found.append((is_level, len(losses)))
+    return [sum(column) / len(found) for column in zip(*found, strict=True)]
+
+
+def test_whole_runs_bear_out_equal_builds_quickly_and_a_hidden_loss_never():
+    assert cleared(0.0, 0.01) == pytest.approx([1, 3.3], abs=0.2)
+    assert cleared(0.05, 0.01)[0] == cleared(0.15, 0.1)[0] == 0
 
 
 def test_only_what_is_read_and_changes_counts(tmp_path):
