@@ -23,10 +23,14 @@ _ROUNDS = 100_000
 _SEAL = re.compile(rf"<{HIDDEN} (\w+) ([0-9a-f]{{16}}-[0-9a-f]{{16}})>")
 _LOGIN = re.compile(rf"""(://(?!git@)(?=[^\s/'"]{{1,2000}}@))[^\s/'"]+(?=@)|( -u )\w+:{HIDDEN}""")
 _WORD = re.compile(r"[a-z_]+")
-_SHORTEST = 6
+_SHORTEST = 4
+_SHORT = 6  # a shorter one may be a part of any word, hash or figure
 _PIECE = 12  # this much of a secret's start or end gives away a line that was cut within it
 # What a test's database is given. Hidden everywhere, they would blank out innocent text.
-_DEFAULTS = ("password", "postgres", "secret", "example", "default", "docker", "testing")
+_DEFAULTS = (
+    *("password", "postgres", "secret", "example", "default", "docker", "testing", "test", "root"),
+    *("admin", "pass", "user", "guest", "mysql", "redis", "demo", "local", "bench", "dummy"),
+)
 
 
 class Spelling(NamedTuple):
@@ -133,7 +137,8 @@ def _pattern(known: Spelling) -> str:
     if known.lead:
         return rf"(?<={re.escape(known.lead)}){text}(?!\w)"
     is_loose = len(known.text) < _PIECE and (known.text.isalpha() or known.text.isdigit())
-    return rf"(?<![\w.]){text}(?!\w)" if is_loose else text
+    is_loose |= len(known.text) < _SHORT
+    return rf"(?<![\w.]){text}(?!\w|\.\d)" if is_loose else text
 
 
 def fingerprint(value: str, like: str = "") -> str:

@@ -16,6 +16,8 @@ class Work(Struct, omit_defaults=True):
     # These two are by the words of their line, in which # stands for the value.
     counts: dict[str, list[str]] = {}
     checksums: dict[str, list[str]] = {}
+    # By figure: what its last digit is worth, if that is more of it than the least change.
+    coarse: dict[str, float] = {}
     picked: str = ""  # if it was to run only some of the benchmarks, a digest of their names
 
     @property

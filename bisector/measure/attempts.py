@@ -143,6 +143,8 @@ class Attempts:
         run = Run(candidate.rev, candidate.kind, "measured", value, reading.figures, done.seconds)
         run.log, run.gpu = self.journal.log(candidate.log_name, "run", done.output), gpu
         run.quantum, run.memory, run.work = reading.quantum, seen.memory.curve, reading.work
+        if run.work:
+            run.work.coarse = reading.coarse(self.context.request.min_change)
         if run.work and self.workload.picked:
             run.work.picked = digest(sorted(self.workload.picked))[:8]
         return run

@@ -25,6 +25,7 @@ from bisector.measure.attempts import Attempts, Seen
 from bisector.measure.clocks import Clocks
 from bisector.measure.measurer import Arm, Probed, Trace, Variant
 from bisector.measure.pairs import Pairs
+from bisector.measure.shell import shell_argv
 from bisector.measure.turns import Side, Unpaired
 from bisector.measure.workload import Workload
 from bisector.projects.base import Project
@@ -179,7 +180,7 @@ class ProcessMeasurer:
 
     def measure_outside(self, command: Candidate) -> Run:
         request, stop = self._context.request, self._context.out_of_time
-        job = Job(["sh", "-c", command.rev], Path(request.cwd), request.env, cancel=stop)
+        job = Job(shell_argv(command.rev), Path(request.cwd), request.env, cancel=stop)
         job = replace(job, timeout=self._timeout())
         return self._attempts.attempt(LocalRunner(), job, command, None)
 

@@ -131,24 +131,19 @@ class FigureChecks(Clearing):
             )
 
     def _coarse(self) -> str | None:
-        for runs in filter(None, self.runs):
-            run = min(runs, key=lambda run: run.quantum)
-            if run.value and run.quantum > self.request.min_change * run.value:
-                if self._is_clearly_better(run.quantum / run.value):
-                    continue
+        journal = self.journal
+        for name in dict.fromkeys([journal.metric.name, *suite_figures.choices(journal)]):
+            metric = journal.metric_of(name)
+            if coarse := suite_figures.too_coarse(self.task, metric, *self.runs):
+                is_suite = len(suite_figures.choices(journal)) > 1
                 return (
-                    f"The figure is printed with too few digits to rule out a change of "
-                    f"{percent(self.request.min_change)}: in "
-                    f"{quantity(run.value, self.journal.metric.unit)}, "
-                    f"the last one is worth {percent(run.quantum / run.value)}. Print more digits, "
-                    "or make the benchmark do more."
+                    f"{f'The benchmark {name!r}' if is_suite else 'The figure'} is printed with "
+                    f"too few digits to rule out a change of {percent(self.request.min_change)}: "
+                    f"in {quantity(coarse.value, metric.unit)}, the last one is worth "
+                    f"{percent(coarse.share)}. Print more digits, or make the benchmark do more"
+                    f"{'; or keep to the others with --metric' * is_suite}."
                 )
         return None
-
-    def _is_clearly_better(self, margin: float) -> bool:
-        wants_higher = self.journal.metric.higher_is_better == (self.request.find == "regression")
-        change = self.found.ends.change if self.found.ends else 0.0
-        return (change if wants_higher else -change) > margin
 
     def _unread(self) -> str | None:
         """The process was timed for want of a figure, yet it printed a number that has moved."""

@@ -41,12 +41,36 @@ class Scores(NamedTuple):
         return statistics.median(rises) * (-1 if self.metric.higher_is_better else 1)
 
 
+class Coarse(NamedTuple):
+    """A figure, and the share of it that its last digit is worth."""
+
+    value: float
+    share: float
+
+
 def paired(metric: Metric, old: Sequence[Run], new: Sequence[Run]) -> Scores:
     both = [
         [run.figures.get(metric.name, 0) for run in pair] for pair in zip(old, new, strict=False)
     ]
     both = [pair for pair in both if min(pair) > 0]
     return Scores(metric, [pair[0] for pair in both], [pair[1] for pair in both])
+
+
+def too_coarse(task: Task, metric: Metric, old: Sequence[Run], new: Sequence[Run]) -> Coarse | None:
+    """If on one end it has too few digits to show the least change, and isn't plainly better."""
+    for runs in filter(None, (old, new)):
+        run = min(runs, key=lambda run: _quantum(run, metric))
+        value, quantum = run.figures.get(metric.name, 0.0), _quantum(run, metric)
+        if quantum > task.request.min_change * value > 0:
+            scores, sought = paired(metric, old, new), -1 if task.request.find == "fix" else 1
+            if not scores.old or math.expm1(-sought * scores.loss) <= quantum / value:
+                return Coarse(value, quantum / value)
+    return None
+
+
+def _quantum(run: Run, metric: Metric) -> float:
+    of_the_judged = run.quantum if run.figures.get(metric.name) == run.value else 0.0
+    return run.work.coarse.get(metric.name, of_the_judged) if run.work else of_the_judged
 
 
 @dataclass(frozen=True)

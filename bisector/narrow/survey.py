@@ -144,7 +144,9 @@ class Surveyor:
                 row["interval"] = [math.expm1(middle - margin), math.expm1(middle + margin)]
                 if survey.worse[at] or survey.better[at]:
                     row["status"] = suite_figures.direction(metric, middle)
-                elif survey.cleared[at]:
+                elif survey.cleared[at] and not suite_figures.too_coarse(
+                    self.task, metric, good, bad
+                ):
                     row["status"] = "same"
         return rows + [plain_row(metric, good, bad) for metric in followed.others]
 

@@ -1,6 +1,7 @@
 """Whether two sets of runs did the same work. No I/O."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,13 @@ from bisector.projects.built_in import MEMORY, WALL
 
 _ROUNDING = 1e-3  # by which two builds' floating-point results may differ
 _FOLLOWS = math.log(1.5)  # a count within this of the change of speed is that of a set time
+# What a job may be done with more or fewer of.
+_MEANS = re.compile(
+    r"(?<![a-z])(quer(y|ies)|(statement|(round.?)?trip|call|rpc|lookup|read|write|seek|scan|lock"
+    r"|connection|render|eval(uation)?|launch|sync|transfer|probe|collision|swap|visit)s"
+    r"|(fetch|flush|launch|pass)es|copies|visited|expanded)(?![a-z])",
+    re.I,
+)
 
 
 class Trait(NamedTuple):
@@ -147,13 +155,17 @@ def _is_equal(trait: Trait, one: Value, other: Value) -> bool:
 
 
 def _is_expected(found: Difference, sides: Sides) -> bool:
-    """New benchmarks add to the counts; and in a set time, the slower side gets less done."""
+    """New benchmarks add to the counts; in a set time, the slower side gets less done; and more
+    queries for the same job are how it got slower."""
     if found.trait.kind == "checksum":
         return set(found.before) < set(found.after) and bool(sides.new_benchmarks)
     old, new = (list(map(float, values)) for values in (found.before, found.after))
     has_grown = (max(new), sum(new)) > (max(old), sum(old))
     if has_grown and min(old) and found.trait.kind == "count" and sides.new_benchmarks:
         return True
+    if has_grown and sides.speed < 1 and _MEANS.search(found.trait.name):
+        # In step with the time, it is rather the size of a job that consists of those.
+        return not max(old) or abs(math.log(max(new) / max(old) * sides.speed)) >= _FOLLOWS
     if sides.speed == 1 or has_grown != (sides.speed > 1) or not (max(old) and max(new)):
         return False
     # Less work can't make a time longer; but it can lower a rate, which has a fixed cost to bear.

@@ -45,6 +45,13 @@ class Reading:
         quantum = self.quanta.get(next(iter(self.metrics)), 0.0)
         return quantum if math.isfinite(quantum) else 0.0
 
+    def coarse(self, least: float) -> dict[str, float]:
+        """The quanta of those figures whose digits can't show a change of this share."""
+        figures = self.figures
+        return {
+            n: q for n, q in self.quanta.items() if 0 < least * figures.get(n, 0) < q < math.inf
+        }
+
 
 def steady(values: list[float]) -> tuple[float, str]:
     """The steady state of a series, and in words how it was found."""

@@ -12,7 +12,8 @@ from typing import Any
 from bisector.reading import labels
 from bisector.reading import speed_units as units
 from bisector.reading.readers import LAST_RESORT, PARTIAL, READERS, Benchmark
-from bisector.reading.readers.base import numbered
+from bisector.reading.readers.base import numbered, without_json
+from bisector.reading.readers.chatter import without_chatter
 from bisector.reading.reading import NAMES, steady
 from bisector.reading.speed_lines import Printed, scan
 from bisector.reading.tidying import tidied
@@ -39,7 +40,7 @@ def from_tools(text: str) -> tuple[str, list[Benchmark]]:
     lesser = (*PARTIAL, *LAST_RESORT)
     found = {name: list(READERS[name](text)) for name in READERS if name not in lesser}
     if tool := _AND.join(name for name in found if found[name]):
-        return tool, _merged([*chain(*found.values())])
+        return tool, _with_the_scripts_own(text, tool, _merged([*chain(*found.values())]))
     tries = ((name, by_reader(name, text)) for name in READERS if name in lesser)
     return next((tried for tried in tries if tried[1]), ("", []))
 
@@ -48,12 +49,21 @@ def by_reader(tool: str, text: str) -> list[Benchmark]:
     if tool == LINES:
         return from_series(series(text))
     found = _merged([*chain(*(READERS[name](text) for name in tool.split(_AND)))])
-    if found and tool in PARTIAL:
+    return found if not found or tool in LAST_RESORT else _with_the_scripts_own(text, tool, found)
+
+
+def _with_the_scripts_own(text: str, tool: str, found: list[Benchmark]) -> list[Benchmark]:
+    """Beside a tool that the user runs for its figures, even a rate is a minor one."""
+    if tool in PARTIAL:
         own = by_reader(LINES, without(text, tool, found))
-        taken = {one.name for one in found}
-        own = [one for one in own if one.unit.kind != "number" and one.name not in taken]
-        found += [one.but(is_minor=one.unit.kind != "rate") for one in own]
-    return found
+        own = [one.but(is_minor=one.unit.kind != "rate") for one in own]
+    else:
+        rest = text if all(one.line for one in found) else without_json(text)
+        rest = without_chatter(without(rest, tool, found), tuple(tool.split(_AND)))
+        own = next(filter(None, (by_reader(name, rest) for name in (*PARTIAL, LINES))), [])
+        own = [one.but(is_minor=True, repeats=1) for one in own]
+    taken = {one.name for one in found} if own else set()
+    return found + [one for one in own if one.unit.kind != "number" and one.name not in taken]
 
 
 def _merged(found: list[Benchmark]) -> list[Benchmark]:
@@ -94,7 +104,7 @@ def unmixed(found: Iterable[Printed]) -> list[Printed]:
 
 
 def without(text: str, tool: str, found: Sequence[Benchmark]) -> str:
-    lines = {line for one in found for line in one.line.split("\n")}
+    lines = {line for one in found if one.line for line in one.line.split("\n")}
     kept = "\n".join(line for line in text.split("\n") if line not in lines)
     if tool in LAST_RESORT:
         return re.sub(r"(?ms)^Profile Statistics.*|^\{\s*\"Time\".*", "", kept)

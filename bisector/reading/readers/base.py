@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, structs
 
 from bisector.reading import speed_units as units
+from bisector.reading.labels import is_percentile
 from bisector.reading.speed_lines import duration
 from bisector.reading.speed_units import Unit
 
@@ -87,6 +88,14 @@ def timed(name: str, text: str, line: str) -> Benchmark:
     return Benchmark(
         name, units.number(digits) * scale, units.SECONDS, units.quantum(digits) * scale, line
     )
+
+
+def beside(one: Benchmark, label: str, value: float) -> Iterator[Benchmark]:
+    """A counter of the benchmark's own, if its label says that it is a cost or a rate."""
+    unit = units.unit_of_label(label.partition("/")[0]) or units.unit_of_label(label)
+    if unit := unit or (units.COST if is_percentile(label) else None):
+        name, *longer = (f"{name} {label}" for name in one.names)
+        yield Benchmark(name, value * unit.scale, unit, 0.0, one.line, tuple(longer), True)
 
 
 def from_json(text: str, read: Callable[[Any], Iterable[Benchmark]]) -> Iterator[Benchmark]:

@@ -9,13 +9,16 @@ from typing import Any
 from msgspec import Struct, convert, structs
 
 from bisector.reading import speed_units as units
-from bisector.reading.readers.base import TIME, Benchmark, from_json, only_with, timed
+from bisector.reading.readers.base import TIME, Benchmark, beside, from_json, only_with, timed
 
 _PROGRAM = re.compile(r"^Running (\S+)\nRun on ", re.M)
 _ROW = re.compile(rf"^(\S.{{0,300}}?) +({TIME}) +(?:{TIME}) +(\d+)(?: .*)?$", re.M)
 _CSV_HEADER = "name,iterations,real_time,cpu_time,time_unit"
 _CSV_ROW = re.compile(r'^(".{0,500}?"),(\d+),(\d+(?:\.\d+)?(?:e[-+]\d+)?),[^,]*,([num]?s),.*', re.M)
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+_COUNTER = re.compile(r"(\S+)=([\d.]+(?:e[-+]?\d+)?)([kMGTmunp]?)")
+_PREFIXES = {"p": 1e-12, "n": 1e-9, "u": 1e-6, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_DERIVED = re.compile(r"(real|cpu)_time|(items|bytes)_per_second")
 _MOST_REPETITIONS = 1000
 
 
@@ -27,10 +30,11 @@ class _Row(Struct, gc=False):
     time_unit: str = "s"
     iterations: float = 0
     run_type: str = ""
-    error_occurred: bool = False
-    skipped: bool = False
+    counters: tuple[tuple[str, float], ...] = ()  # which JSON has as further fields
     quantum: float = 0.0  # these two are of one that was printed
     line: str = ""
+    error_occurred: bool = False
+    skipped: bool = False
 
 
 @only_with("real_time", " Iterations")
@@ -50,13 +54,27 @@ def google_benchmark(text: str) -> list[Benchmark]:
 
 def _saved(document: Any) -> list[Benchmark]:
     program = document.get("context", {}).get("executable", "")
-    return _judged(convert(document["benchmarks"], list[_Row]), program)
+    rows = convert(saved := document["benchmarks"], list[_Row])
+    if labels := [label for label in set().union(*saved) if _is_a_counter(label)]:
+        for row, fields in zip(rows, saved, strict=True):
+            row.counters = tuple((label, fields[label]) for label in labels if label in fields)
+    return _judged(rows, program)
+
+
+def _is_a_counter(label: str) -> bool:
+    """One of the benchmark's own, that is a figure."""
+    return not _DERIVED.fullmatch(label) and any(beside(Benchmark("", 0), label, 0))
 
 
 def _table(text: str) -> Iterator[_Row]:
     for row in _ROW.finditer(text):
         one = timed(row[1], row[2], row[0])
-        yield _Row(one.name, one.value, iterations=int(row[3]), quantum=one.quantum, line=one.line)
+        counters = tuple(
+            (label, float(digits) * _PREFIXES.get(prefix, 1.0))
+            for label, digits, prefix in _COUNTER.findall(row[0], row.end(3) - row.start())
+            if _is_a_counter(label)
+        )
+        yield _Row(one.name, one.value, "s", int(row[3]), "", counters, one.quantum, one.line)
 
 
 def _csv(text: str) -> Iterator[_Row]:
@@ -68,18 +86,22 @@ def _judged(rows: list[_Row], program: str) -> list[Benchmark]:
     """Each repetition; and where only their aggregates are shown, the median or else the mean."""
     if any(row.run_type != "iteration" for row in rows):
         rows = list(_without_aggregates([row for row in rows if row.real_time is not None]))
-    return [
+    rows = [row for row in rows if not (row.real_time is None or row.error_occurred or row.skipped)]
+    found = [
         Benchmark(
             row.name,
-            row.real_time * _SECONDS[row.time_unit],
+            (row.real_time or 0.0) * _SECONDS[row.time_unit],
             units.SECONDS,
             row.quantum,
             row.line,
             (f"{program} {row.name}",) if program else (),
         )
         for row in rows
-        if row.real_time is not None and not (row.error_occurred or row.skipped)
     ]
+    counters = (
+        (one, *counter) for one, row in zip(found, rows, strict=True) for counter in row.counters
+    )
+    return found + [own for counter in counters for own in beside(*counter)]
 
 
 def _without_aggregates(rows: list[_Row]) -> Iterator[_Row]:

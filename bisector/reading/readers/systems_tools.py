@@ -10,6 +10,7 @@ from bisector.reading.readers.base import (
     Benchmark,
     N,
     apart,
+    beside,
     documents,
     from_json,
     only_with,
@@ -21,10 +22,12 @@ _LIBTEST = re.compile(rf"^test (\S.{{0,300}}?) +\.\.\. bench: +({N} ns)/iter.*",
 _TARGET = re.compile(r"^ +Running .{0,500}/deps/(\w+)-[0-9a-f]{16}\)?$", re.M)
 # What a benchmark prints itself comes between its name and its result.
 _GO = re.compile(
-    rf"^pkg: (?P<package>\S+)|^(?P<name>Benchmark\S*)(?:[ \t]+\d+[ \t]+(?P<time>{N} ns)/op.*)?"
-    rf"|^ *\d+\t *(?P<late>{N} ns)/op.*",
+    r"^pkg: (?P<package>\S+)|^(?P<name>Benchmark\S*)(?:[ \t]+\d+[ \t]+(?P<results>\d.*))?"
+    r"|^ *\d+\t *(?P<late>\d.*)",
     re.M,
 )
+_GO_RESULT = re.compile(rf"({N}) (\S+)")
+_GO_DERIVED = ("MB/s", "B/op", "allocs/op")
 
 
 @only_with(" time: ", '"typical"', '"point_estimate"')
@@ -60,7 +63,7 @@ def _by_target(
     return apart(found)
 
 
-@only_with("ns/op")
+@only_with("ns/op", "goarch: ")
 def go(text: str) -> Iterator[Benchmark]:
     """With -json, the same text comes in pieces, and those of packages may be mixed."""
     pieces: dict[str, list[str]] = {}
@@ -70,7 +73,13 @@ def go(text: str) -> Iterator[Benchmark]:
     package = name = ""
     for line in _GO.finditer("\n".join(map("".join, pieces.values())) or text):
         package, name = line["package"] or package, line["name"] or name
-        if name and (time := line["time"] or line["late"]):
+        results = {unit: n for n, unit in _GO_RESULT.findall(line["results"] or line["late"] or "")}
+        if name and (results if line["results"] else "ns/op" in results):
             short = re.sub(r"-\d+$", "", name)  # the value of -cpu, unless that is 1
             longer = (f"{package} {short}".strip(), name, f"{package} {name}".strip())
-            yield timed(short, time, line[0]).but(longer=longer)
+            time = results.pop("ns/op", None)  # which a benchmark may suppress
+            one = timed(short, f"{time or 0} ns", line[0]).but(longer=longer)
+            yield from [one] if time else ()
+            for label in (label for label in results if label not in _GO_DERIVED):
+                for own in beside(one, label, units.number(results[label])):
+                    yield own.but(is_minor=bool(time))

@@ -71,7 +71,7 @@ def _cells(line: str, split: str) -> list[str]:
 def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
     """The figures of the table whose header this is, and how many rows it has."""
     header = _cells(lines[at], split)
-    if not 1 < len(header) <= _MOST_COLUMNS or not (
+    if not _is_wide_enough(header, split) or not (
         columns := _figure_columns(header, _cells(lines[at + 1], split))
     ):
         return [], 0
@@ -83,19 +83,28 @@ def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
             continue  # one empty row
         if len(cells) < len(header) and split == _SPLITS[1]:  # a wide cell left one space only
             cells = lines[index].split()
-        if len(cells) == len(header) + 1:  # the index has no heading, or a name has a space
+        if (
+            header[1:] and len(cells) == len(header) + 1
+        ):  # the index has no heading, or a name has a space
             cells[:2] = [" ".join(cells[:2])] if min(columns).at else cells[1:2]
         if len(cells) != len(header):
             break
         has_figure = any(_is_figure(cells[column.at], column) for column in columns)
         has_failed = any(_NO_VALUE.fullmatch(cells[column.at]) for column in columns)
-        if not (has_figure or has_failed or (rows and re.search(r"\d", lines[index]))):
+        may_go_on = rows and header[1:] and re.search(r"\d", lines[index])
+        if not (has_figure or has_failed or may_go_on):
             break
         if any(_lacks_its_unit(cells[column.at], column) for column in columns):
             return [], 0
         rows.append((cells, lines[index]))
         length = index - at
     return list(_figures(header, columns, rows)), length
+
+
+def _is_wide_enough(header: list[str], split: str) -> bool:
+    """One column is a table if its heading is brief, as in a CSV of single values."""
+    is_brief = split == _SPLITS[3] and len(re.findall(r"[^\W_]+", header[0])) <= 3
+    return len(header) <= _MOST_COLUMNS and (len(header) > 1 or is_brief)
 
 
 def _is_figure(cell: str, column: _Figured) -> bool:
@@ -111,7 +120,7 @@ def _lacks_its_unit(cell: str, column: _Figured) -> bool:
 def is_header(line: str) -> bool:
     """Going by the line alone."""
     splits = _SPLITS if _may_be_header(line, "0") else ()
-    headers = (cells for split in splits if len(cells := _cells(line, split)) > 1)
+    headers = (cells for split in splits if _is_wide_enough(cells := _cells(line, split), split))
     return any(_figure_columns(cells, ["1 s"] * len(cells)) for cells in headers)
 
 
@@ -144,7 +153,7 @@ def _figures(
     header: list[str], columns: list[_Figured], rows: list[tuple[list[str], str]]
 ) -> Iterator[Benchmark]:
     rows = [(cells, line) for cells, line in rows if not WARM_UP.search(line)]
-    is_progress = _COUNTER.fullmatch(header[0])
+    is_progress = _COUNTER.fullmatch(header[0]) or not header[1:]
     is_alone = sum(not column.is_minor for column in columns) == 1
     before = range(min(columns).at)
     full = _names(header, before, rows)
