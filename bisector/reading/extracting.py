@@ -16,7 +16,7 @@ from bisector.reading.reading import (
     quoted,
     steady,
 )
-from bisector.reading.speed_lines import WARM_UP, duration
+from bisector.reading.speed_lines import duration, is_warm_up
 
 _MOST_MATCHES = 10_000
 _UNIT_AFTER = re.compile(rf"\s?({units.RATE_UNIT}|{units.TIME_UNIT})", re.I)
@@ -78,7 +78,7 @@ def extracted(text: str, pattern: str, told: bool | None, metric: str | None, fo
     check_pattern(pattern)
     if not (hits := list(_matches(text, pattern))):
         raise NoFigure(f"--extract {pattern} matched no number in the output.")
-    hits = [hit for hit in hits if not WARM_UP.search(hit.line)] or hits
+    hits = [hit for hit in hits if not is_warm_up(hit.line)] or hits
     last = hits[-1]
     # In a stored form that begins "in", only the units of speed were told apart.
     is_strict, shown = not form.startswith("in "), form[3:] if form else last.unit

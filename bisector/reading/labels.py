@@ -3,13 +3,23 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 _STAMPS = re.compile(
     r"\d{4}[-/]\d\d[-/]\d\dT?|\d\d?:\d\d:\d\d(?:[.,]\d+)?|\S*/[^\s\d]\S*/\S*|\b0x\w+"
     r"|\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\b(?=\d{0,60}[a-f])[\da-f]{8,64}\b"
 )
+_CLOCK = re.compile(r"\d:\d\d")
+_DATE = re.compile(
+    r"\b(?:[AP]M|[ap]m|Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
+    r"|[IWEV]\d{4})\b|\S*\d:\d\d\S*"
+)
+_CHANCE = re.compile(
+    r"\S*(?:te?mp|/var/folders/|0x|(?=\d{0,60}[a-f])[\da-f]{7}|\d\.\d|\de[-+]|\bnan\b|\binf\b)\S*",
+    re.I,
+)
+_IS_TAG = re.compile(r"[^\W\d_]")
 _WHOLE = re.compile(r"(?<![\d.])(?:\d+(?:[,x]\d+)*(?!\.?\d)|\d+\.\d+(?=:)|99\.9+(?=%|th))")
 _COUNTED = (
     r"epoch|iter(?:ation)?|batch|step|run|trial|round|rep(?:eat|etition)?|pass|loop|attempt|sample"
@@ -25,6 +35,7 @@ _ALIKE = 1.3  # large numbers within this factor are measured amounts or ids, no
 _LARGE = 50
 _PERCENTILES = {50, 66, 75, 80, 90, 95, 98, 99, 99.9, 99.99, 99.999, 100}
 _RANK = re.compile(r"[pP]\d|\D?[\d.]+(?:%|th)")
+REMEMBERED = 1 << 15  # labels; each run of a suite prints the same ones
 _SAMPLED = 150  # lines: so many may be a sample of a longer series
 
 
@@ -44,7 +55,7 @@ _STATISTIC = re.compile(
 _DECORATED = re.compile(r"^[-=#*\[>~]|[:\]]$")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=REMEMBERED)
 def statistic(label: str) -> tuple[str, int | None]:
     """The label without its statistic, and how well that stands for a benchmark: 0 is best."""
     groups = [found.lastindex for found in _STATISTIC.finditer(label) if found.lastindex]
@@ -52,6 +63,7 @@ def statistic(label: str) -> tuple[str, int | None]:
     return " ".join(_STATISTIC.sub("", label).split()), rank if rank < len(_STATISTICS) else None
 
 
+@lru_cache(maxsize=REMEMBERED)
 def statistic_word(label: str) -> str:
     """The last in this label: `median`, `p99.9`, `95%`."""
     found = [one for one in _STATISTIC.finditer(label) if one.lastindex]
@@ -72,6 +84,8 @@ def heading(line: str) -> str | None:
 
 def sections(above: Sequence[tuple[str, ...]]) -> list[str]:
     """For each value of one series, the heading that names its benchmark, if headings do."""
+    if len(set(above)) == 1:
+        return [""] * len(above)
     constant = set(above[0]).intersection(*above)
     own = [next((line for line in reversed(lines) if line not in constant), "") for lines in above]
     distinct = list(dict.fromkeys(own))
@@ -102,6 +116,7 @@ class Numeral(NamedTuple):
     is_rank: bool = False  # it is written as a percentile may be
 
 
+@lru_cache(maxsize=REMEMBERED)
 def numerals(before: str) -> tuple[Numeral, ...]:
     text = _STAMPS.sub(" ", before[-200:])
     return tuple(
@@ -115,9 +130,67 @@ def numerals(before: str) -> tuple[Numeral, ...]:
     )
 
 
+class Around(NamedTuple):
+    """A figure's line: the pieces before it, between other figures; and what follows it."""
+
+    leads: tuple[str, ...] = ()
+    rest: str = ""
+
+
+def names(lines: Sequence[Around]) -> list[str]:
+    """For each of these lines, whose plain words are alike, what else names its benchmark."""
+    numbers = [tuple(chain(*map(numerals, line.leads))) for line in lines]
+    is_counted = any(map(_is_progress, _varying(numbers)))
+    tags = _tags(lines)
+    if is_counted and not _comes_round(tags):
+        tags = [""] * len(lines)
+    found = [f"{tag} {own}".strip() for tag, own in zip(tags, _numbers(tags, numbers), strict=True)]
+    return found if is_counted or any(found) else _sizes_after(lines)
+
+
+def _numbers(tags: list[str], numbers: list[tuple[Numeral, ...]]) -> list[str]:
+    """Among the lines of each tag."""
+    groups: dict[str, list[tuple[Numeral, ...]]] = {}
+    for tag, own in zip(tags, numbers, strict=True):
+        groups.setdefault(tag, []).append(own)
+    found = {tag: iter(benchmarks(group)) for tag, group in groups.items()}
+    return [next(found[tag]) for tag in tags]
+
+
+def _tags(lines: Sequence[Around]) -> list[str]:
+    """Paths, dotted names and the like, where the lines differ in more than their digits."""
+    tokens = [list(chain(*map(_tokens, line.leads))) for line in lines]
+    shared = set.intersection(*({shape for shape, _ in own} for own in tokens))
+    return [" ".join(token for shape, token in own if shape not in shared) for own in tokens]
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _tokens(lead: str) -> tuple[tuple[str, str], ...]:
+    """Each without its digits, and as it is. None is a result, a date, or made up for one run."""
+    text = _CHANCE.sub(" ", _DATE.sub(" ", lead[-200:]) if _CLOCK.search(lead) else lead[-200:])
+    tokens = (token.rstrip(":.") for token in re.split(r"[\s,;|]+", text))
+    return tuple((re.sub(r"\d[\d.]*", "0", one), one) for one in tokens if _IS_TAG.search(one))
+
+
+def _sizes_after(lines: Sequence[Around]) -> list[str]:
+    """`1.5 ms for n=10`: sizes that keep doubling, or better, as no result does."""
+    for column in _varying([numerals(line.rest) for line in lines]):
+        sizes = _sizes(column)
+        distinct, texts = list(dict.fromkeys(sizes)), [numeral.text for numeral in column]
+        grows = all(new >= 2 * old > 0 for old, new in pairwise(distinct))
+        is_plain = len(distinct) > 2 or distinct[-1] >= 10 * distinct[0] >= 100
+        if grows and is_plain and (len(distinct) == len(sizes) or _comes_round(texts)):
+            return texts
+    return [""] * len(lines)
+
+
+def _varying(lines: Sequence[tuple[Numeral, ...]]) -> list[tuple[Numeral, ...]]:
+    return [column for column in zip(*lines, strict=False) if len({m.text for m in column}) > 1]
+
+
 def benchmarks(lines: Sequence[tuple[Numeral, ...]]) -> list[str]:
     """For each of these lines, whose words are alike, the numbers that name its benchmark."""
-    columns = [column for column in zip(*lines, strict=False) if len({m.text for m in column}) > 1]
+    columns = _varying(lines)
     # Where lines are counted, percentiles come round, and an accuracy of 90% and then 95% doesn't.
     ranks = [
         column
@@ -154,7 +227,9 @@ def _is_progress(column: Sequence[Numeral]) -> bool:
 
 def _is_amount(column: Sequence[Numeral]) -> bool:
     sizes = _sizes(column)
-    return min(sizes) >= _LARGE and max(sizes) < _ALIKE * min(sizes)
+    steps = {new - old for old, new in pairwise(sizes)}
+    is_a_range = len(sizes) > 2 and len(steps) == 1 and min(steps) >= 10
+    return min(sizes) >= _LARGE and max(sizes) < _ALIKE * min(sizes) and not is_a_range
 
 
 def _comes_round(texts: list[str]) -> bool:

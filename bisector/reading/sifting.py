@@ -24,7 +24,8 @@ _FREQUENT = 2000  # lines of one shape in a block
 _SAMPLED = 500  # of those, from the first such block; later blocks are sampled as densely
 _PEEK = 1 << 20  # bytes that show whether a block's lines are alike
 _EDGE = 300  # lines at each end of a block, where chatter is kept for its counts
-_EXCERPT = 100  # lines from each end, which show whether those are a series
+_EXCERPT = 70  # lines from each end and from all over, which show whether those are a series
+_FEWEST = 5  # values of each quantity in those
 _CONTEXT = 4  # lines, which may be a figure's headings
 _PLACES = 200  # in a block, which show whether it is all JSON
 _MOST_EXAMPLES = 200  # shapes of chatter in a block, whose lines may hold counts
@@ -94,8 +95,7 @@ class _Sieve:
         for shape, number in numbers.items():
             is_new = counts[number] >= _FREQUENT and shape not in self._rates
             if is_new and sorts[number] == _Sort.KEPT and not self._pattern:
-                span = lines[shapes.index(shape) : last[shape] + 1]
-                is_series = _is_series([*span[:_EXCERPT], *span[-_EXCERPT:]])
+                is_series = _is_series(lines[shapes.index(shape) : last[shape] + 1])
                 self._rates[shape] = _SAMPLED / counts[number] if is_series else 1.0
             if self._rates.get(shape, 1) < 1:
                 sorts[number], rates[number] = _Sort.SERIES, self._rates[shape]
@@ -164,12 +164,20 @@ def _sort(line: bytes) -> _Sort:
     return _Sort.ROW if has_number else _Sort.CHATTER
 
 
-def _is_series(excerpt: list[bytes]) -> bool:
-    """Whether these are readings of the same few quantities, and not a benchmark each."""
+def _is_series(span: list[bytes]) -> bool:
+    """Whether the lines like the first are readings of a few quantities, not a benchmark each."""
+    middle = span[_EXCERPT : -_EXCERPT : len(span) // _EXCERPT | 1]
+    excerpt = [*span[:_EXCERPT], *middle, *span[-_EXCERPT:]]
     text = clean(b"\n".join(excerpt).decode("utf-8", "replace")) + "\n"
-    if _STRUCTURE.match(excerpt[0]) or suites.from_tools(text)[1]:
+    if _STRUCTURE.match(span[0]) or suites.from_tools(text)[1]:
         return False
-    return not any(one.is_mixed for one in scan(text))
+    digits = string.hexdigits.encode()
+    shape = clean(span[0].decode("utf-8", "replace")).strip().encode().translate(None, digits)
+    return not any(
+        one.is_mixed
+        or (len(one.values) < _FEWEST and one.line.encode().translate(None, digits) == shape)
+        for one in scan(text)
+    )
 
 
 def _few(

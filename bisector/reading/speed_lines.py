@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from bisector.reading.speed_units import NUMBER, RATE_UNIT, TIME_UNIT, Unit
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|\(B)")
 _FULL_WIDTH = re.compile("[\\u3000\\uff01-\\uff5e\\u33b0-\\u33b3]+")  # and ㎳, as one sign
 # Not where the line only says that warm-up is over, or how much of it there was.
-WARM_UP = re.compile(
+_WARM_UP = re.compile(
     r"(?<!after.)(?<!excluding.)(?<!without.)(?<!post.)"
     r"(?:warm(?:ing)?[-_ ]?up|dry[-_ ]run|burn[-_ ]?in|cold[-_ ]start)"
     r"(?![a-z_]{0,12}=\d{1,6}(?:[,)]| \w{1,20}=)| (?:iterations|steps|runs|batches)[,)])",
@@ -38,7 +39,9 @@ _QUANTITY = re.compile(
 )
 _LABEL = re.compile(r"[^\d,;|\t]*(?:p\d\d[^\d,;|\t]*)?$")
 _NOT_A_SPEED = re.compile(
-    r"\b(?:eta|remaining|left|timeout|sleep\w*|retry\w*|download\w*|timestamp|limit)\b", re.I
+    r"\b(?:eta|remaining|timeout|sleep\w*|retry\w*|download(?:ing|ed)|timestamp)\b"
+    r"|\b(?:left|limit)(?! (?!of|is|to|in|set|time)[a-z])\b",
+    re.I,
 )
 _SETTING = r"(?:size|bs|threads?|workers?|length|len|dim|shape|gpus|layers|depth|n)"
 _WORD = re.compile(rf"\b{_SETTING}[ :=(]{{1,3}}\d[\dx]*|(?<![\w./-])[^\W\d][\w-]*(?![\w/\\-]|\.\w)")
@@ -47,6 +50,8 @@ _CHANGES_EACH_RUN = re.compile(
     r"|[iwev]\d+|(?=.*\d)[0-9a-f]{7,}"
 )
 _COUNTER = re.compile(r"(epoch|iter|iteration|batch|step|run|trial|round)-?\d+")
+_BARE = re.compile(NUMBER, re.I)
+_END_OF_WORDS = re.compile(r"[,;|\t\d]")
 _HAS_NUMBER = re.compile(r"\d|inf|nan", re.I)
 # People write MB for MiB, so every prefix is taken as a power of 1024.
 _AMOUNT = re.compile(
@@ -55,6 +60,13 @@ _AMOUNT = re.compile(
 _MEMORY = re.compile(r"\b(mem|memory|\w*rss|heap|peak|footprint|resident|allocated)\b")
 _NOT_USED = re.compile(r"\b(free|available|limit|total memory|cache|size)\b")
 _MOST_UNITS = 20  # for lines that are alike, so that a scan stays linear
+_NAMES_NOTHING = re.compile(
+    r"(^|_)(u?u?id|pid|ts|\w*stamp|date\w*|at|unit|level|msg|message|status|loss|acc\w*|errors?)$",
+    re.I,
+)
+_STATED = re.compile(rf"[(\[](?:in )?({TIME_UNIT})[)\]]")
+_RANKED = re.compile(r"(?<![\w.])(p\d\d(\.?\d+)?|\d\d(\.\d+)?th( percentile| pct)?)[:= ]*$", re.I)
+_NAMED = re.compile(r"(^|\W)(\d\d(\.\d+)?%|median|mean|avg|average|min|max)[:= ]*$", re.I)
 _NOT_A_FIGURE = re.compile(r"loss|acc|epoch|step|iter|batch|size|seed|error|count|^(lr|n|id)$")
 
 
@@ -84,7 +96,7 @@ class Hit(NamedTuple):
     value: float
     quantum: float = 0.0
     name: str = ""
-    numerals: tuple[labels.Numeral, ...] = ()
+    around: labels.Around = labels.Around()
     label: str = ""
     above: tuple[str, ...] = ()  # the lines that may be its heading
 
@@ -97,17 +109,24 @@ def clean(output: str) -> str:
     return text.replace("\ufeff", "")
 
 
+def is_warm_up(line: str) -> bool:
+    plain = line.lower()
+    may_be = "warm" in plain or "dry" in plain or "burn" in plain or "cold" in plain
+    return may_be and bool(_WARM_UP.search(line))
+
+
 def scan(text: str) -> list[Printed]:
     """All series in cleaned output. Lines that call themselves warm-up are left out."""
     found: dict[str, list[tuple[Hit, str]]] = {}
     network = last_report = ""
-    above: list[str] = []
+    above: tuple[str, ...] = ()
+    stated: Unit | None = None  # by the last of those
     is_below = False  # a figure has come since the last of those lines
     for line, document in _lines(text):
         hits: Iterable[Hit]
         if document is not None:
             hits = _in_json(document)
-        elif report := _SPEEDOMETER.search(line):
+        elif report := "[" in line and _SPEEDOMETER.search(line):
             # Old Speedometers print each report once for every metric.
             if last_report == report[0]:
                 continue
@@ -117,23 +136,32 @@ def scan(text: str) -> list[Printed]:
             value = units.number(bar[1])
             value = 1 / value if bar[2] == "s/it" and value else value
             hits = [Hit("progress bar", units.unit("it/s"), value)]
-        elif heading := re.search(r"\bnetwork: (\S+)$", line):
+        elif heading := "network: " in line and re.search(r"\bnetwork: (\S+)$", line):
             network = heading[1]
             continue
-        elif re.match(r"(user|sys)\s+\d", line):  # what the shell's `time` adds to `real`
+        elif line.startswith(("user", "sys")) and re.match(r"(user|sys)\s+\d", line):  # of `time`
             continue
         else:
-            hits = [*_in_text(line, network), *_amounts(line)] if _HAS_NUMBER.search(line) else []
+            hits = (
+                [*_in_text(line, network, stated), *_amounts(line)]
+                if _HAS_NUMBER.search(line)
+                else []
+            )
         hits = list(hits)
         if not hits and (title := labels.heading(line)):
-            above, is_below = [*([] if is_below else above[-2:]), title], False
+            above, is_below = (*(() if is_below else above[-2:]), title), False
+            stated = _stated(line)
         for hit in hits:
             is_below = True
-            found.setdefault(hit.key, []).append((hit._replace(above=tuple(above)), line))
+            found.setdefault(hit.key, []).append(
+                (hit._replace(above=above) if above else hit, line)
+            )
     return [one for key, hits in found.items() for one in _by_section(key, hits)]
 
 
 def _by_section(key: str, hits: list[tuple[Hit, str]]) -> list[Printed]:
+    if not hits[1:]:
+        return _by_unit(key, hits)
     whole, parts = _by_benchmark(key, hits), dict[str, list[tuple[Hit, str]]]()
     for title, hit in zip(labels.sections([hit.above for hit, _ in hits]), hits, strict=True):
         parts.setdefault(title, []).append(hit)
@@ -144,7 +172,7 @@ def _by_section(key: str, hits: list[tuple[Hit, str]]) -> list[Printed]:
 
 
 def _amounts(line: str) -> Iterator[Hit]:
-    for found in islice(_AMOUNT.finditer(line), 10):
+    for found in islice(_AMOUNT.finditer(line), 10) if "B" in line or "b" in line else ():
         label = " ".join(
             [
                 *_words(re.split(r"[,;|\t]|\d ?\w?i?B", line[: found.start()])[-1][-60:]),
@@ -154,13 +182,13 @@ def _amounts(line: str) -> Iterator[Hit]:
         if _MEMORY.search(label) and not _NOT_USED.search(label):
             unit = Unit("size", units.SIZE.name, 1024.0 ** ("KMGT".find(found[2][0].upper()) - 1))
             yield _hit(f"size {label} #", unit, found[1])._replace(
-                numerals=labels.numerals(line[: found.start()])
+                around=labels.Around((line[: found.start()],))
             )
 
 
 def _by_benchmark(key: str, hits: list[tuple[Hit, str]]) -> list[Printed]:
     parts: dict[str, list[tuple[Hit, str]]] = {}
-    for label, hit in zip(labels.benchmarks([hit.numerals for hit, _ in hits]), hits, strict=True):
+    for label, hit in zip(labels.names([hit.around for hit, _ in hits]), hits, strict=True):
         parts.setdefault(label, []).append(hit)
     if len(parts) == 1:
         return _by_unit(key, hits)
@@ -202,7 +230,7 @@ def _lines(text: str) -> Iterator[tuple[str, Any]]:
             opened = None
     for line in map(str.strip, lines):
         document = _json(line[line.find("{") :]) if line.endswith("}") else None
-        if document is not None or (line.strip("{}[],") and not WARM_UP.search(line)):
+        if document is not None or (line.strip("{}[],") and not is_warm_up(line)):
             yield line[-1000:], document
 
 
@@ -217,16 +245,17 @@ def _in_json(document: Any, path: str = "") -> Iterator[Hit]:
     if not isinstance(document, dict) or path.count(".") > 4:
         return
     texts = [value for value in document.values() if isinstance(value, str)]
-    if any(map(WARM_UP.search, texts)) or document.get("warmup") is True:
+    if any(map(is_warm_up, texts)) or document.get("warmup") is True:
         return
     subject = " ".join(
         str(document[key]) for key in ("name", "metric", "phase", "model") if key in document
     )
     for key, value in document.items():
         name, spoken = path + key, key.replace("_", " ")
-        if WARM_UP.search(key) or _NOT_A_SPEED.search(spoken):
+        if is_warm_up(key) or _NOT_A_SPEED.search(spoken):
             continue
-        yield from _in_json(value, name + ".")
+        for inner in value if isinstance(value, list) else [value]:
+            yield from _in_json(inner, name + ".")
         unit = units.unit_of_label(name[-100:])
         if key == "value":
             unit = units.unit_of_label(str(document.get("unit", subject))[-100:]) or unit
@@ -237,28 +266,58 @@ def _in_json(document: Any, path: str = "") -> Iterator[Hit]:
             if isinstance(item, float) and (unit or not _NOT_A_FIGURE.search(key.lower())):
                 if unit and unit.kind == "time" and item * unit.scale > 1e8:
                     continue  # a time stamp
-                yield _hit(f"json {subject} {name}", unit or units.PLAIN, repr(item), name)
+                hit = _hit(f"json {subject} {name}", unit or units.PLAIN, repr(item), name)
+                yield hit._replace(around=_other_fields(document, key)) if unit else hit
 
 
-def _in_text(line: str, network: str) -> Iterator[Hit]:
-    if re.fullmatch(NUMBER, line, re.I):
+def _other_fields(document: dict[str, Any], own: str) -> labels.Around:
+    """Those that may name its benchmark, as a line would have them."""
+    fields = (
+        f"{key}={value if isinstance(value, str) else int(value)} "
+        for key, value in document.items()
+        if isinstance(value, str) or (isinstance(value, float) and value.is_integer())
+        if key != own and not _NAMES_NOTHING.search(key) and not units.unit_of_label(key[-100:])
+    )
+    return labels.Around(tuple(fields))
+
+
+def _in_text(line: str, network: str, stated: Unit | None) -> Iterator[Hit]:
+    """`stated` is the unit that its heading gives."""
+    if _BARE.fullmatch(line):
         yield _hit("bare number", units.PLAIN, line)
         return
     words = [network] if network else []
     read_to = 0
-    numerals: tuple[labels.Numeral, ...] = ()
+    leads: tuple[str, ...] = ()
     for match in islice(_QUANTITY.finditer(line), 40):
         before = line[max(read_to, match.start() - 60) : match.start()]
-        if (reading := _quantity(match, before)) is None:
+        reading = _quantity(match, before) or _statistic(match, before, stated)
+        if reading is None:
             continue
         unit, value = reading
-        numerals += labels.numerals(line[read_to : match.start()])
-        words += _words(line[read_to : match.start()])
+        leads += (line[read_to : match.start()],)
+        words += _words(leads[-1])
         read_to = match.end()
-        after = _words(re.split(r"[,;|\t\d]", line[read_to : read_to + 60], maxsplit=1)[0])
+        rest = line[read_to : read_to + 60]
+        after = _words(_END_OF_WORDS.split(rest, maxsplit=1)[0]) if rest else ()
         key, digits = " ".join([unit.kind, *words[-16:], "#", *after]), match["value"] or match["s"]
-        yield Hit(key, unit, value, units.quantum(digits or ""), "", numerals, before[-25:])
+        around = labels.Around(leads, rest)
+        yield Hit(key, unit, value, units.quantum(digits or ""), "", around, before[-25:])
         words.append("#")
+
+
+def _stated(text: str) -> Unit | None:
+    """As `Latency (ms):` does for what follows."""
+    return units.unit(found[1]) if (found := _STATED.search(text)) else None
+
+
+def _statistic(match: re.Match[str], before: str, stated: Unit | None) -> tuple[Unit, float] | None:
+    """One without a unit of its own. A percentile is a time even where none is stated."""
+    is_ranked = _RANKED.search(before)
+    if not match["value"] or match["unit"] or not (is_ranked or _NAMED.search(before)):
+        return None
+    unit = _stated(match.string) or stated or (units.SOME_TIME if is_ranked else None)
+    return (unit, units.number(match["value"])) if unit else None
 
 
 def duration(text: str) -> float | None:
@@ -272,9 +331,7 @@ def _quantity(match: re.Match[str], before: str) -> tuple[Unit, float] | None:
     """The speed or time that a number is, going by its unit or else by the label before it."""
     if not (match["unit"] or match["m"] or before.strip()):
         return None
-    found = _LABEL.search(before)
-    label = found[0] if found else ""
-    if _NOT_A_SPEED.search(" ".join(label.replace("_", " ").split()[-3:])):
+    if (label := _label(before)) is None:
         return None
     if match["m"]:
         whole = 3600 * int(match["h"] or 0) + 60 * int(match["m"])
@@ -292,7 +349,16 @@ def _quantity(match: re.Match[str], before: str) -> tuple[Unit, float] | None:
     return None if is_time_stamp else (unit, value)
 
 
-def _words(text: str) -> list[str]:
+@lru_cache(maxsize=labels.REMEMBERED)
+def _label(before: str) -> str | None:
+    """The words of the number that follows; None if they say that it is no speed."""
+    found = _LABEL.search(before.replace(":\t", ": "))
+    label = found[0] if found else ""
+    return None if _NOT_A_SPEED.search(" ".join(label.replace("_", " ").split()[-3:])) else label
+
+
+@lru_cache(maxsize=labels.REMEMBERED)
+def _words(text: str) -> tuple[str, ...]:
     """What tells kinds of line apart: words and settings, not counters, dates or paths."""
     words = (_COUNTER.sub(r"\1", word) for word in _WORD.findall(text.lower().replace("_", " ")))
-    return [word for word in words if not _CHANGES_EACH_RUN.fullmatch(word)]
+    return tuple(word for word in words if not _CHANGES_EACH_RUN.fullmatch(word))

@@ -16,6 +16,7 @@ NUMBER = (
     r"|inf(?:inity)?(?![a-z])|nan(?![a-z])"
     r")(?!\d|\.\d)"
 )
+_PLAINLY_WRITTEN = re.compile(r"\d{1,20}(?:\.(\d{1,30}))?")
 
 _SECONDS = {
     name: seconds
@@ -52,6 +53,7 @@ class Unit:
 
 
 SECONDS = Unit("time", "s")
+SOME_TIME = Unit("time", "")
 SIZE = Unit("size", "MiB")
 PLAIN = Unit("number", "")
 COST = Unit("number", "", is_cost=True)
@@ -59,6 +61,8 @@ COST = Unit("number", "", is_cost=True)
 
 def number(text: str) -> float:
     """Raises ValueError. A comma is a decimal mark unless it sets off groups of three digits."""
+    if _PLAINLY_WRITTEN.fullmatch(text):
+        return float(text)
     text = re.sub(f"[ {_GAPS}]", "", text.strip()).replace("−", "-")
     if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{2,3}){0,4},\d{3}(\.\d*)?", text):
         return float(text.replace(",", ""))
@@ -69,6 +73,8 @@ def number(text: str) -> float:
 
 def quantum(text: str) -> float:
     """What the last digit of a printed number is worth."""
+    if plain := _PLAINLY_WRITTEN.fullmatch(text):
+        return 10.0 ** -len(plain[1] or "")
     digits, _, exponent = text.lower().partition("e")
     if not digits[-1:].isdigit():
         return 0.0
@@ -77,6 +83,7 @@ def quantum(text: str) -> float:
     )
 
 
+@lru_cache(maxsize=4096)
 def factor(printed: str, wanted: str) -> float | None:
     """What turns a value in one unit into the other, if they differ only in prefix or spelling."""
 
@@ -96,6 +103,7 @@ def _singular(name: str) -> str:
     return (top.lower().removesuffix("s") if len(top) > 1 else top) + slash + per
 
 
+@lru_cache(maxsize=4096)
 def unit(text: str) -> Unit:
     """The meaning of a match of RATE_UNIT or TIME_UNIT."""
     top, *per = re.split(_PER, text.strip(), maxsplit=1, flags=re.IGNORECASE)

@@ -19,6 +19,7 @@ from bisector.reading.speed_lines import Printed, scan
 from bisector.reading.tidying import tidied
 
 LINES = "lines"  # in place of a reader's name
+_ONLY_LIKE_A_SPREAD = re.compile(r"std::|^(?:std|var|dev)[ _](?!dev|err|time|lat|of|[mun]?s\b)\w")
 _AND = " and "  # between several readers' names
 
 # Of the first run, by the name that reports use: its own name, its unit, what that is per,
@@ -99,8 +100,13 @@ def series(text: str) -> list[Printed]:
 
 def unmixed(found: Iterable[Printed]) -> list[Printed]:
     """Each is one benchmark's, and none is a spread."""
-    apart = (one for one in found if not one.is_mixed)
-    return [one for one in apart if labels.statistic(one.label or one.name)[1] is not None]
+    apart = [(one, *labels.statistic(one.label or one.name)) for one in found if not one.is_mixed]
+    subjects = {rest for _, rest, rank in apart if rank is not None}
+    return [
+        one
+        for one, rest, rank in apart
+        if rank is not None or (rest not in subjects and _ONLY_LIKE_A_SPREAD.search(one.label))
+    ]
 
 
 def without(text: str, tool: str, found: Sequence[Benchmark]) -> str:
@@ -111,16 +117,18 @@ def without(text: str, tool: str, found: Sequence[Benchmark]) -> str:
     return kept
 
 
-def subject(printed: Printed) -> str:
-    """Its key as a person would name it: the heading, and the words and numbers of its line."""
-    title, _, key = printed.key.rpartition("\t")
+@lru_cache(maxsize=labels.REMEMBERED)
+def _subject(key: str, kind: units.Kind) -> str:
+    """A series' key as a person would name it: the heading, and its line's words and numbers."""
+    title, _, key = key.rpartition("\t")
     words = re.sub(r"^(rate|time|size|json) |[#\[\]]", " ", key).split()
-    return " ".join([title, *dict.fromkeys(words)]).strip() or NAMES[printed.unit.kind]
+    return " ".join([title, *dict.fromkeys(words)]).strip() or NAMES[kind]
 
 
 def statistic_of(printed: Printed) -> tuple[str, str]:
     """Its subject without any statistic, and which statistic of that it is, if it is one."""
-    whole = subject(printed) if printed.key != f"{printed.unit.kind} #" else ""
+    key, kind = printed.key, printed.unit.kind
+    whole = _subject(key, kind) if key != f"{kind} #" else ""
     if not (own := labels.statistic_word(printed.label)):
         return labels.statistic(whole)[0], ""
     # `90%` and `p90` leave their number or their letter behind, which names no benchmark.
@@ -129,7 +137,7 @@ def statistic_of(printed: Printed) -> tuple[str, str]:
 
 
 def from_series(found: Sequence[Printed]) -> list[Benchmark]:
-    subjects = numbered(Benchmark(subject(one), 0) for one in found)
+    subjects = numbered(Benchmark(_subject(one.key, one.unit.kind), 0) for one in found)
     parts = list(map(statistic_of, found))
     uses = Counter(parts)
     named = []

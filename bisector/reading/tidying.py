@@ -9,7 +9,7 @@ from contextlib import suppress
 from bisector.reading.speed_units import NUMBER, RATE_UNIT, TIME_UNIT
 
 _UNIT = f"(?:{RATE_UNIT}|{TIME_UNIT})"
-_SIGN = r" ?(?:±|\+/?-) ?"
+_SIGN = r" ?(?:±|\+/?-) {0,12}"
 # `5.1 ms ± 0.2 ms` and `5.1 ms (+/- 4%)`; then `5.1 ± 0.2 ms`, whose unit is the mean's too.
 _SPREAD = re.compile(
     rf"(?<=[a-z]) ?\(?{_SIGN}{NUMBER}(?: ?(?:{_UNIT}|%))?\)?|(?<=\d) ?\(?{_SIGN}{NUMBER}%?\)?", re.I

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bisector.reading import labels
 from bisector.reading import speed_units as units
 from bisector.reading.readers.base import Benchmark, numbered
-from bisector.reading.speed_lines import WARM_UP
+from bisector.reading.speed_lines import is_warm_up
 from bisector.reading.speed_units import NUMBER, RATE_UNIT, TIME_UNIT, Unit
 
 _RULE = re.compile(r"[-=+|:\s\u2500-\u257f]+")
@@ -28,6 +28,7 @@ _TALLY = re.compile(
     re.I,
 )
 _COUNTER = re.compile(r"(epoch|iter|iteration|step|run|trial|round|rep|repeat)s?", re.I)
+_BRIEF = re.compile(r"[\w/]{1,30}( \w{1,20}(?=:| ?[(\[]))?( ?[(\[].{1,20}[)\]])?:?")
 _MOST_COLUMNS = 100
 _WIDEST = 2000  # characters of a header
 
@@ -103,7 +104,7 @@ def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
 
 def _is_wide_enough(header: list[str], split: str) -> bool:
     """One column is a table if its heading is brief, as in a CSV of single values."""
-    is_brief = split == _SPLITS[3] and len(re.findall(r"[^\W_]+", header[0])) <= 3
+    is_brief = split == _SPLITS[3] and bool(_BRIEF.fullmatch(header[0]))
     return len(header) <= _MOST_COLUMNS and (len(header) > 1 or is_brief)
 
 
@@ -152,7 +153,7 @@ def _figure_columns(header: list[str], first_row: list[str]) -> list[_Figured]:
 def _figures(
     header: list[str], columns: list[_Figured], rows: list[tuple[list[str], str]]
 ) -> Iterator[Benchmark]:
-    rows = [(cells, line) for cells, line in rows if not WARM_UP.search(line)]
+    rows = [(cells, line) for cells, line in rows if not is_warm_up(line)]
     is_progress = _COUNTER.fullmatch(header[0]) or not header[1:]
     is_alone = sum(not column.is_minor for column in columns) == 1
     before = range(min(columns).at)
