@@ -1,4 +1,4 @@
-"""Lean builds, with real make, CMake, GCC and nvcc. tests/narrow/test_lean_first.py has searches."""
+"""Lean builds, with real make, CMake, GCC and nvcc. Searches are in narrow/test_lean_first.py."""
 
 import os
 import re
@@ -43,7 +43,8 @@ class Building:
         return install
 
     def once(self, code, rev="main"):
-        assert isinstance(install := self.ready(rev), Install), install.log
+        install = self.ready(rev)
+        assert isinstance(install, Install), install.log
         env = {name: os.pathsep.join(map(str, paths)) for name, paths in install.prepend.items()}
         with self.source.placed(install):
             argv = [sys.executable, "-B", "-c", f"import mxnet as mx; {code}"]
@@ -205,7 +206,9 @@ def test_under_cmake(repo):
 KERNEL = """\
 #include <mshadow/base.h>
 template <typename T> __global__ void {name}Kernel(T *x) {{ x[0] += 1; }}
-void {name}Launch(int type) {{ MSHADOW_TYPE_SWITCH(type, DType, {name}Kernel<DType><<<1, 1>>>(0);) }}"""
+void {name}Launch(int type) {{
+  MSHADOW_TYPE_SWITCH(type, DType, {name}Kernel<DType><<<1, 1>>>(0);)
+}}"""
 
 
 @full
