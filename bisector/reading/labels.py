@@ -130,14 +130,14 @@ def numerals(before: str) -> tuple[Numeral, ...]:
     )
 
 
-class Around(NamedTuple):
+class Surroundings(NamedTuple):
     """A figure's line: the pieces before it, between other figures; and what follows it."""
 
     leads: tuple[str, ...] = ()
     rest: str = ""
 
 
-def names(lines: Sequence[Around]) -> list[str]:
+def names(lines: Sequence[Surroundings]) -> list[str]:
     """For each of these lines, whose plain words are alike, what else names its benchmark."""
     numbers = [tuple(chain(*map(numerals, line.leads))) for line in lines]
     is_counted = any(map(_is_progress, _varying(numbers)))
@@ -157,7 +157,7 @@ def _numbers(tags: list[str], numbers: list[tuple[Numeral, ...]]) -> list[str]:
     return [next(found[tag]) for tag in tags]
 
 
-def _tags(lines: Sequence[Around]) -> list[str]:
+def _tags(lines: Sequence[Surroundings]) -> list[str]:
     """Paths, dotted names and the like, where the lines differ in more than their digits."""
     tokens = [list(chain(*map(_tokens, line.leads))) for line in lines]
     shared = set.intersection(*({shape for shape, _ in own} for own in tokens))
@@ -172,7 +172,7 @@ def _tokens(lead: str) -> tuple[tuple[str, str], ...]:
     return tuple((re.sub(r"\d[\d.]*", "0", one), one) for one in tokens if _IS_TAG.search(one))
 
 
-def _sizes_after(lines: Sequence[Around]) -> list[str]:
+def _sizes_after(lines: Sequence[Surroundings]) -> list[str]:
     """`1.5 ms for n=10`: sizes that keep doubling, or better, as no result does."""
     for column in _varying([numerals(line.rest) for line in lines]):
         sizes = _sizes(column)

@@ -96,7 +96,7 @@ class Hit(NamedTuple):
     value: float
     quantum: float = 0.0
     name: str = ""
-    around: labels.Around = labels.Around()
+    around: labels.Surroundings = labels.Surroundings()
     label: str = ""
     above: tuple[str, ...] = ()  # the lines that may be its heading
 
@@ -182,7 +182,7 @@ def _amounts(line: str) -> Iterator[Hit]:
         if _MEMORY.search(label) and not _NOT_USED.search(label):
             unit = Unit("size", units.SIZE.name, 1024.0 ** ("KMGT".find(found[2][0].upper()) - 1))
             yield _hit(f"size {label} #", unit, found[1])._replace(
-                around=labels.Around((line[: found.start()],))
+                around=labels.Surroundings((line[: found.start()],))
             )
 
 
@@ -270,7 +270,7 @@ def _in_json(document: Any, path: str = "") -> Iterator[Hit]:
                 yield hit._replace(around=_other_fields(document, key)) if unit else hit
 
 
-def _other_fields(document: dict[str, Any], own: str) -> labels.Around:
+def _other_fields(document: dict[str, Any], own: str) -> labels.Surroundings:
     """Those that may name its benchmark, as a line would have them."""
     fields = (
         f"{key}={value if isinstance(value, str) else int(value)} "
@@ -278,7 +278,7 @@ def _other_fields(document: dict[str, Any], own: str) -> labels.Around:
         if isinstance(value, str) or (isinstance(value, float) and value.is_integer())
         if key != own and not _NAMES_NOTHING.search(key) and not units.unit_of_label(key[-100:])
     )
-    return labels.Around(tuple(fields))
+    return labels.Surroundings(tuple(fields))
 
 
 def _in_text(line: str, network: str, stated: Unit | None) -> Iterator[Hit]:
@@ -301,7 +301,7 @@ def _in_text(line: str, network: str, stated: Unit | None) -> Iterator[Hit]:
         rest = line[read_to : read_to + 60]
         after = _words(_END_OF_WORDS.split(rest, maxsplit=1)[0]) if rest else ()
         key, digits = " ".join([unit.kind, *words[-16:], "#", *after]), match["value"] or match["s"]
-        around = labels.Around(leads, rest)
+        around = labels.Surroundings(leads, rest)
         yield Hit(key, unit, value, units.quantum(digits or ""), "", around, before[-25:])
         words.append("#")
 

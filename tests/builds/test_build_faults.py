@@ -24,6 +24,7 @@ def fill(path):
     return f"cat /dev/zero > {path}"
 
 
+@pytest.mark.full
 def test_a_full_disk_during_a_build(cli, tmp_path, small_disk):
     repo, once = project(tmp_path / "p", 4, {2: SLOW}), tmp_path / "once"
     cli.env["MXBISECT_CACHE"] = str(small_disk)

@@ -205,6 +205,7 @@ def test_sweep_marks_changes_either_way(cli, tmp_path):
     assert [row["step"] for row in rows] == [None, None, "slower", None, "faster"]
 
 
+@pytest.mark.full
 def test_cache_shows_prunes_and_keeps_to_its_limit(cli, repo):
     def used(*flags):
         return json.loads(cli("cache", "--json", *flags).stdout)["bytes"]["builds"]

@@ -32,6 +32,7 @@ def on(cluster, repo, build):
     return searching(repo, *flags, run=RUN)
 
 
+@pytest.mark.full
 def test_workers_build_and_one_dies_in_the_middle(cli, tmp_path):
     repo, log = project(tmp_path / "p", 60, {37: SLOW}), tmp_path / "builders"
     with Cluster(tmp_path) as cluster:

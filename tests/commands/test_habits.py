@@ -50,6 +50,7 @@ def test_dates_mean_commits_of_the_main_line(cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("changes", [{9: SLOW}, {}])
+@pytest.mark.full
 def test_only_the_bad_version_is_known(cli, tmp_path, changes):
     repo = project(tmp_path / "p", 20, changes)
     repo.git("tag", "-d", "v1.0")

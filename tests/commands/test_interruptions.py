@@ -52,6 +52,7 @@ def test_a_signal_leaves_a_partial_report_and_no_process(cli, tmp_path, runner, 
         assert cli("resume", cli.out, cwd=tmp_path).blamed == [[repo.revs[3]]]
 
 
+@pytest.mark.full
 def test_the_next_run_clears_up_after_a_kill_and_only_that(cli, tmp_path, runner):
     repo = project(tmp_path / "p", 4, {3: SLOW})
     (tmp_path / "other").mkdir()
@@ -96,6 +97,7 @@ def test_kills_at_random_moments(cli, tmp_path, kills):
         assert len(finished.read_text().split()) - len(set(finished.read_text().split())) <= stopped
 
 
+@pytest.mark.full
 def test_a_torn_last_line_is_dropped(cli, tmp_path):
     repo = project(tmp_path / "p", 6, {3: SLOW})
     cli(*searching(repo))
@@ -107,6 +109,7 @@ def test_a_torn_last_line_is_dropped(cli, tmp_path):
     assert after[:12] == lines[:12] and all(map(json.loads, after))
 
 
+@pytest.mark.full
 def test_a_finished_search_is_not_measured_again(cli, tmp_path):
     repo = project(tmp_path / "p", 6, {3: SLOW})
     first = cli(*searching(repo)).report
@@ -127,6 +130,7 @@ def test_out_of_time_says_what_is_known_and_can_go_on(cli, tmp_path):
     assert cli("resume", cli.out, "--max-time", "10m").blamed == [[repo.revs[9]]]
 
 
+@pytest.mark.full
 def test_another_search_is_not_mixed_in(cli, tmp_path):
     repo = project(tmp_path / "p", 2, {2: SLOW})
     script = tmp_path / "bench.py"
@@ -153,6 +157,7 @@ def test_two_searches_do_not_share_a_folder(cli, tmp_path):
     cli.finish(process)
 
 
+@pytest.mark.full
 def test_two_searches_share_builds_and_never_measure_beside_anything(cli, tmp_path):
     repo, log = project(tmp_path / "p", 8, {3: SLOW}), tmp_path / "log"
     build = (

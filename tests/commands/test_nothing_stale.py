@@ -31,6 +31,7 @@ def test_an_edited_build_script(cli, tmp_path, repo, through):
     assert result.blamed == [[repo.revs[5]]] and result.report["ends"]["good_value"] > 90
 
 
+@pytest.mark.full
 def test_a_changed_variable_unless_it_is_said_not_to_matter(cli, repo):
     flags = searching(repo, "--build", "echo $LEVEL > speed2", "--ignore-env", "NOTE", *QUIET)
     ends = []
@@ -71,6 +72,7 @@ def test_a_file_that_a_command_only_writes_is_no_input(writing):
     ]
 
 
+@pytest.mark.full
 def test_an_edited_benchmark_outside_the_history(cli, tmp_path, repo):
     bench = tmp_path / "measure"
     bench.write_text("sh bench.sh")
@@ -80,6 +82,7 @@ def test_an_edited_benchmark_outside_the_history(cli, tmp_path, repo):
     assert result.status == 3 and f"since {bench} has changed" in result.text
 
 
+@pytest.mark.full
 def test_what_runs_left_in_a_checkout(cli, tmp_path):
     wears = "echo 0.995 > speed-$(ls | wc -l)\n" + BENCH
     repo = project(tmp_path / "p", 8, bench=wears)
@@ -89,6 +92,7 @@ def test_what_runs_left_in_a_checkout(cli, tmp_path):
     assert [row["values"][0] > 99 for row in result.report["measurements"]] == [True, True]
 
 
+@pytest.mark.full
 def test_a_skip_that_is_taken_back(cli, repo):
     assert cli(*searching(repo, "--skip", repo.revs[5], *QUIET)).blamed == [repo.revs[5:7]]
     assert cli(*searching(repo, *QUIET)).blamed == [[repo.revs[5]]]
@@ -101,6 +105,7 @@ def test_a_build_that_fails_once_decides_nothing(cli, tmp_path, repo, commit):
     assert (tmp_path / "failed").exists()
 
 
+@pytest.mark.full
 def test_failed_builds_can_be_retried(cli, tmp_path, repo):
     (tmp_path / "broken.d").mkdir()
     build = f"case $(cat work) in 4|5) ! cd {tmp_path}/broken.?;; esac"

@@ -189,6 +189,7 @@ def test_a_commit_is_not_blamed_for_where_a_patch_stops_applying(cli, tmp_path, 
     assert [c["first_bad"] for c in result.report["culprits"]] == [repo.revs[3]] * own_fault
 
 
+@pytest.mark.full
 def test_a_script_in_the_users_checkout_imports_each_candidate(cli, tmp_path):
     repo = project(tmp_path / "p", 5, {1: {"lib.py": "SPEED = 100"}, 4: {"lib.py": "SPEED = 50"}})
     (repo.path / "helper.py").write_text("UNIT = 'img/s'")
@@ -199,6 +200,7 @@ def test_a_script_in_the_users_checkout_imports_each_candidate(cli, tmp_path):
     assert "MXNet" not in (cli.out / "report.md").read_text()
 
 
+@pytest.mark.full
 def test_prepared_data_is_one_searchs_own_and_can_be_corrected(cli, tmp_path):
     repo = project(tmp_path / "p", 2, {2: SLOW})
     flags = searching(repo, run="cat data >/dev/null && sh bench.sh")
@@ -207,6 +209,7 @@ def test_prepared_data_is_one_searchs_own_and_can_be_corrected(cli, tmp_path):
     assert cli(*flags, "--out", tmp_path / "other").refused("No such file")
 
 
+@pytest.mark.full
 def test_retry_builds_again_what_failed_with_a_cherry_pick(cli, tmp_path):
     repo = project(tmp_path / "p", 4, {2: SLOW})
     pick, mended = repo.commit({"picked": 1}), tmp_path / "mended"

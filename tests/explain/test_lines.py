@@ -65,6 +65,7 @@ def test_one_hunk_in_forty_takes_ten_builds_at_most(cli, tmp_path, place, files)
     ],
     ids=["together", "together in a file", "needs earlier", "needs later", "amid a broken stretch"],
 )
+@pytest.mark.full
 def test_hunks_that_need_one_another(cli, tmp_path, edits, count):
     _, result, lines = searched(cli, tmp_path, edits, "--evidence", "lines")
     assert lines and lines["hunks"] == count, result.text
@@ -79,6 +80,7 @@ def test_where_the_revert_conflicts_the_lines_are_reverted(cli, tmp_path):
     assert "Reverting its costly lines" in result.evidence("revert")["summary"]
 
 
+@pytest.mark.full
 def test_it_says_how_to_go_on_when_its_time_runs_out(cli, tmp_path):
     flags = ["--evidence", "lines", "--lines-time", "0.01s"]
     _, result, lines = searched(cli, tmp_path, {22: "cost 2"}, *flags)

@@ -9,6 +9,7 @@ from support.repos import project, searching
 SLOW = {"speed": 50}
 
 
+@pytest.mark.full
 def test_a_commit_that_hangs_is_slow(cli, tmp_path):
     repo = project(tmp_path / "p", 4, {3: {"hang": 1}})
     run = "[ ! -e hang ] || sleep 600; sh bench.sh"

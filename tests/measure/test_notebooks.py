@@ -45,6 +45,7 @@ def test_each_leads_to_the_commit(cli, tmp_path, name):
 
 
 @pytest.mark.parametrize("python", [pytest.param("2.7", marks=pytest.mark.full), "3.6"])
+@pytest.mark.full
 def test_a_cell_that_installs_mxnet_does_not_replace_the_candidate(mx, runner, python):
     cells = [
         "!pip install -q -U mxnet-cu101==1.5.0 six\n%pip uninstall -y mxnet",

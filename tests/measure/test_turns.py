@@ -94,6 +94,7 @@ def test_turns_that_are_asked_for_are_taken_however_large_the_drop(cli, tmp_path
     assert cli.events("run")[2:9] == paired(cli)[:7]  # only the ends' first runs are whole
 
 
+@pytest.mark.full
 def test_a_built_in_workload_takes_turns_in_a_comparison(mx, runner):
     flags = ["--builds", "wheels", "--workload", "op", "--param", "seconds=0.2", "--rounds", "3"]
     result = mx("compare", "1.2.1", "1.9.1", *flags, *runner)
@@ -117,6 +118,7 @@ def test_what_turns_would_misjudge_makes_whole_runs_with_a_note(cli, repo, run, 
     assert why in next(note for note in result.report["notes"] if "whole runs" in note)
 
 
+@pytest.mark.full
 def test_a_command_that_times_itself_is_never_sliced(cli, repo):
     run = f"{SPIN}; echo $((1000 / $(cat cost))).5 img/s"
     assert cli(*searching(repo, *QUIET, run=run)).blamed and not paired(cli)

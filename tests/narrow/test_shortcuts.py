@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from support import operators, shaped
+from support.costly import CostlyRepo
 from support.operators import WithOperators
 from support.repos import BENCH, project, searching
 from support.shaped import Shaped, engine, package
@@ -38,6 +39,7 @@ def test_mix_confirms_a_commit_that_changes_more_than_python(mx, tmp_path):
     assert {parent, culprit} < compiled(mx)
 
 
+@pytest.mark.full
 def test_mix_builds_a_commit_that_does_not_run_on_the_library(mx, tmp_path):
     repo = Shaped(tmp_path)
     repo.compiled(2)
@@ -50,6 +52,7 @@ def test_mix_builds_a_commit_that_does_not_run_on_the_library(mx, tmp_path):
     assert brief in compiled(mx) and mx.events("run", rev=brief, stage=mixed, status="measured")
 
 
+@pytest.mark.full
 def test_mix_gives_way_where_the_library_is_the_cause(mx, tmp_path):
     repo = Shaped(tmp_path)
     repo.commit(package(0.0001))
@@ -60,6 +63,7 @@ def test_mix_gives_way_where_the_library_is_the_cause(mx, tmp_path):
     assert result.blamed == [[culprit]] and "the Python alone doesn't make" in result.text
 
 
+@pytest.mark.full
 def test_mix_is_not_fooled_by_python_that_is_slow_on_another_library_only(mx, tmp_path):
     """The first commit only asks the library how long to wait; the second changes the answer."""
     repo = Shaped(tmp_path)
@@ -121,6 +125,29 @@ def test_lean_is_kept_though_the_machine_changed_between_the_two_tests_of_the_en
     culprit = repo.commit(repo.operator("layer1", salt=1000))
     repo.churn(3)
     result = mx(*repo.searching(*QUIET, good="start"))
+    assert result.blamed == [[culprit]]
+    assert [stage["title"] for stage in result.report["stages"]] == STAGES
+
+
+# Optimised, the loop is folded to a product unless its counter is volatile.
+COLD = """\
+int pass0(float *x, int n) {{
+  {kind} long sum = 0;
+  for (long i = 0; i < 20000000; i++) sum = sum + 3;
+  return sum;
+}}"""
+
+
+@pytest.mark.full
+def test_a_slowdown_in_a_file_that_was_taken_for_cold_is_found(mx, tmp_path):
+    """Unoptimised, both sides of the culprit are as slow as each other."""
+    repo = CostlyRepo(tmp_path)
+    repo.commit({"nnvm/src/pass/pass0.cc": COLD.format(kind="")})
+    repo.git("tag", "-f", "start")
+    repo.churn(5)
+    culprit = repo.commit({"nnvm/src/pass/pass0.cc": COLD.format(kind="volatile")})
+    repo.churn(4)
+    result = mx(*repo.searching(*QUIET))
     assert result.blamed == [[culprit]]
     assert [stage["title"] for stage in result.report["stages"]] == STAGES
 

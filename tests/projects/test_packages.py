@@ -161,6 +161,7 @@ def test_two_environments_with_two_culprits(mx, index, runner):
 
 
 @pytest.mark.parametrize("slow", [pytest.param(B, marks=pytest.mark.full), C])
+@pytest.mark.full
 def test_packages_that_only_work_together(mx, index, slow):
     index.releases(A, 1, 1, code=f"import {C}\nassert {C}.VERSION == VERSION")
     for name in (B, C):

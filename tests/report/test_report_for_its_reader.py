@@ -107,6 +107,7 @@ def test_a_short_time_gets_its_own_unit_and_a_benchmark_keeps_its_name():
     assert "test_dedupe is 44.43 µs on" in page and "| 44.54 µs |" in page
 
 
+@pytest.mark.full
 def test_a_profile_leads_with_a_new_function_and_not_its_callers(cli, tmp_path):
     callers = "".join(f"def level{n}():\n    level{n + 1}()\n" for n in range(9))
     old = f"import time\n{callers}def level9():\n    time.sleep(0.01)\n"

@@ -29,6 +29,7 @@ def on_gpu(cli, tmp_path, *more):
     return cli(*searching(project(tmp_path / "p", 1), "--device", "gpu", "--dry-run", *more))
 
 
+@pytest.mark.full
 def test_an_engine_on_another_machine_is_refused_while_planning(cli, tmp_path, engine, base_image):
     engine.swaps[bytes(cli.cache)] = bytes(cli.cache)[:-1] + b"X"
     flags = searching(project(tmp_path / "p", 1), "--runner", "docker", "--base-image", base_image)

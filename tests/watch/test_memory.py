@@ -80,6 +80,7 @@ def test_a_printed_amount_is_a_figure(cli, repo):
     assert result.report["metric"] == {"name": "memory", "unit": "MiB", "higher_is_better": False}
 
 
+@pytest.mark.full
 def test_the_gpus_memory(cli, repo, nvml):
     run = 'cat held > "$NVML_STATE/held"; echo $$ > "$NVML_STATE/user"; sleep 0.25'
     flags = ["--metric", "gpu_memory", "--evidence", "none"]

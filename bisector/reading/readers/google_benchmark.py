@@ -22,7 +22,7 @@ _DERIVED = re.compile(r"(real|cpu)_time|(items|bytes)_per_second")
 _MOST_REPETITIONS = 1000
 
 
-class _Row(Struct, gc=False):
+class _Repetition(Struct, gc=False):
     """As JSON has one. An aggregate gives the number of repetitions as its iterations."""
 
     name: str
@@ -54,7 +54,7 @@ def google_benchmark(text: str) -> list[Benchmark]:
 
 def _saved(document: Any) -> list[Benchmark]:
     program = document.get("context", {}).get("executable", "")
-    rows = convert(saved := document["benchmarks"], list[_Row])
+    rows = convert(saved := document["benchmarks"], list[_Repetition])
     if labels := [label for label in set().union(*saved) if _is_a_counter(label)]:
         for row, fields in zip(rows, saved, strict=True):
             row.counters = tuple((label, fields[label]) for label in labels if label in fields)
@@ -66,7 +66,7 @@ def _is_a_counter(label: str) -> bool:
     return not _DERIVED.fullmatch(label) and any(beside(Benchmark("", 0), label, 0))
 
 
-def _table(text: str) -> Iterator[_Row]:
+def _table(text: str) -> Iterator[_Repetition]:
     for row in _ROW.finditer(text):
         one = timed(row[1], row[2], row[0])
         counters = tuple(
@@ -74,15 +74,19 @@ def _table(text: str) -> Iterator[_Row]:
             for label, digits, prefix in _COUNTER.findall(row[0], row.end(3) - row.start())
             if _is_a_counter(label)
         )
-        yield _Row(one.name, one.value, "s", int(row[3]), "", counters, one.quantum, one.line)
+        yield _Repetition(
+            one.name, one.value, "s", int(row[3]), "", counters, one.quantum, one.line
+        )
 
 
-def _csv(text: str) -> Iterator[_Row]:
+def _csv(text: str) -> Iterator[_Repetition]:
     for row in _CSV_ROW.finditer(text) if _CSV_HEADER in text else ():
-        yield _Row(next(csv.reader([row[1]]))[0], float(row[3]), row[4], int(row[2]), line=row[0])
+        yield _Repetition(
+            next(csv.reader([row[1]]))[0], float(row[3]), row[4], int(row[2]), line=row[0]
+        )
 
 
-def _judged(rows: list[_Row], program: str) -> list[Benchmark]:
+def _judged(rows: list[_Repetition], program: str) -> list[Benchmark]:
     """Each repetition; and where only their aggregates are shown, the median or else the mean."""
     if any(row.run_type != "iteration" for row in rows):
         rows = list(_without_aggregates([row for row in rows if row.real_time is not None]))
@@ -104,11 +108,11 @@ def _judged(rows: list[_Row], program: str) -> list[Benchmark]:
     return found + [own for counter in counters for own in beside(*counter)]
 
 
-def _without_aggregates(rows: list[_Row]) -> Iterator[_Row]:
+def _without_aggregates(rows: list[_Repetition]) -> Iterator[_Repetition]:
     shown = Counter(row.name for row in rows)
     iterations = {row.name: row.iterations for row in rows}
 
-    def is_aggregate(row: _Row, base: str) -> bool:
+    def is_aggregate(row: _Repetition, base: str) -> bool:
         """Only JSON says. A benchmark of its own may well be called `rolling_mean`."""
         if row.run_type:
             return row.run_type == "aggregate"

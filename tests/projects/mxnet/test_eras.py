@@ -62,6 +62,7 @@ def switched_by(name):
     return {"era.mk": f"CFLAGS += -DMXNET_USE_{name}=0 -DFAST=$(if $(filter 1,$(USE_{name})),1,0)"}
 
 
+@pytest.mark.full
 def test_a_renamed_option_means_the_same_on_both_sides(mx, repo):
     repo.commit({**switched_by("MKLDNN"), **engine("(FAST ? 1 : 5)"), **version("1.6.0")}, tag="a")
     repo.commit(switched_by("ONEDNN"))
@@ -81,6 +82,7 @@ def test_a_renamed_variable_is_set_under_both_names(mx, repo):
     assert all_ran(mx(*repo.comparing("main", "--env", "MXNET_MKLDNN_ENABLED=0")))
 
 
+@pytest.mark.full
 def test_a_culprit_among_commits_with_a_lost_pin(mx, repo):
     repo.commit(pins={"mshadow": LOST})
     culprit = repo.commit(engine(5))

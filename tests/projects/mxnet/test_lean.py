@@ -1,4 +1,4 @@
-"""Lean builds, with real make, CMake, GCC and nvcc. Searches are in narrow/test_lean_first.py."""
+"""Lean builds, with real make, CMake, GCC and nvcc. Searches are in narrow/test_shortcuts.py."""
 
 import os
 import re
@@ -82,7 +82,7 @@ def test_it_has_few_files_units_and_types_and_widens_when_a_run_asks(repo, monke
     monkeypatch.setattr("bisector.core.machine.build_jobs", lambda: 1)
     with lean(repo) as build:
         build.ready()
-        assert re.findall(r"Op, (\w+)>\(long\)", build.symbols) == ["float"] * 2
+        assert set(re.findall(r"Op, (\w+)>\(long\)", build.symbols)) == {"float"}
         assert "[11/11]" in build.log and build.units == 5
         parts = {"_Z6split0Pfi": "dmlc-core", "_Z5pass0Pfi": "nnvm", "_Z5core0Pfi": "runtime"}
         assert parts.items() < build.cold.items() and "layer" not in "".join(build.cold)

@@ -64,6 +64,7 @@ def test_one_search_crosses_the_eras(mx, tmp_path, era, base_image):
     assert " then " in result.report["toolchain"]["toolchain"]
 
 
+@pytest.mark.full
 def test_each_way_of_being_broken_is_a_skip_that_says_so(mx, tmp_path):
     repo = shaped.eras(tmp_path, "makefile")
     flags = ["--repo", repo.path, "--builds", "source", "--runner", "local", "--rounds", "2"]
