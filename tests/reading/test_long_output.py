@@ -34,6 +34,7 @@ def test_every_benchmark_of_a_large_suite(reading):
     ("head", "row"),
     [
         ("", "Query {}: {}.5 s\n"),
+        ("", "case{}: {}.5 s\n"),
         ("", "BenchmarkStep/{}-2 \t 9\t {}500000000 ns/op\n"),
         ("name,time_s\n", "case{},{}.5\n"),
     ],
