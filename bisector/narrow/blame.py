@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from bisector.candidates.source import like
 from bisector.core.events import Unpatched
-from bisector.narrow import benchmark, same_work
+from bisector.narrow import benchmark
 from bisector.narrow.again import compare, remains
 from bisector.narrow.findings import Step, agree, size
 from bisector.narrow.gaps import Doubted, Gap, Line, Stands
@@ -30,10 +30,6 @@ def of_our_making(task: Task, gap: Gap, step: Step) -> Doubted | None:
     if not step.blamed:
         return Doubted("The ends differ in speed, yet not in anything that the workload loads.")
     return None
-
-
-def of_other_work(task: Task, gap: Gap, step: Step) -> Doubted | None:
-    return Doubted(why) if (why := same_work.of_other_work(task, step)) else None
 
 
 def of_packaging(task: Task, gap: Gap, step: Step) -> Stands | None:

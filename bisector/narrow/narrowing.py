@@ -11,7 +11,16 @@ from functools import partial
 from bisector.candidates.source import Source
 from bisector.history.submodules import Unreachable
 from bisector.measure.measurer import Variant
-from bisector.narrow import benchmark, blame, configuration, mends, openers, packages, shortcuts
+from bisector.narrow import (
+    benchmark,
+    blame,
+    configuration,
+    mends,
+    openers,
+    packages,
+    same_work,
+    shortcuts,
+)
 from bisector.narrow.account import Account
 from bisector.narrow.dependence import DependenceChecks
 from bisector.narrow.figure_checks import FigureChecks
@@ -32,7 +41,7 @@ OPENERS: list[Callable[[Task, Gap, Step], Moves]] = [
 # None: the step stands, as far as this check can tell. A line: the step lies elsewhere, on that.
 CHECKS: list[Callable[[Task, Gap, Step], Ruling | Line | None]] = [
     blame.of_our_making,
-    blame.of_other_work,
+    same_work.of_other_work,
     blame.of_packaging,
     configuration.of_a_setting,
     blame.of_a_patch,

@@ -12,6 +12,7 @@ from bisector.core.journal import Events
 from bisector.core.records import Change, Metric
 from bisector.measure.measurer import Variant
 from bisector.narrow.findings import Step
+from bisector.narrow.gaps import Doubted, Gap
 from bisector.narrow.task import Task
 from bisector.narrow.work_difference import Difference, Sides, Trait, difference, varying
 
@@ -19,13 +20,12 @@ _STEADY_RUNS = 5  # on each side, in which a count must be the same
 _CHEAP = 120.0  # seconds that finding the commit may take, if the search itself took less
 
 
-def of_other_work(task: Task, step: Step) -> str | None:
-    """The cause of doubt about blaming this step, if its two sides did different work."""
+def of_other_work(task: Task, gap: Gap, step: Step) -> Doubted | None:
     candidates = dict(enumerate([step.before, *step.among], step.position - 1))
     line = WorkLine(task, step.source, step.variant, step.stage, candidates)
     if not (found := line.difference(step.change, [task.journal.metric.name])):
         return None
-    return (
+    return Doubted(
         f"The figure is {task.amount(step.change)} from {step.after.name} on, but the work changes "
         f"too: {told(found, step.before.name, step.after.name)}. So no commit is blamed for that."
     )
