@@ -52,8 +52,8 @@ schema: $(BIN)/mxbisect
 bench: $(BIN)/mxbisect
 	$(BIN)/python benchmarks/search.py
 
-bench-builds bench-cluster bench-nights bench-overhead bench-shortcuts bench-turns bench-wheels: bench-%: .venv/dev
-	$(BENCH) benchmarks/$*_bench.py
+bench-%: benchmarks/%_bench.py .venv/dev bytecode
+	$(BENCH) $< $(CASES)
 
 $(BIN)/mxbisect: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -9,9 +9,6 @@ import time
 from pathlib import Path
 
 import psutil
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
 from support.cli import Cli, until
 from support.index import Index
 

@@ -1,8 +1,6 @@
 """A whole search of 64 pure-Python commits behind `pip install .`, against one install.
 
-python benchmarks/installs_bench.py [fixed|from-git]
-
-With `from-git`, setuptools-scm gives each commit a version and a generated file of its own.
+With `CASES=from-git`, setuptools-scm gives each commit a version and a generated file of its own.
 """
 
 import os
@@ -12,8 +10,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.cli import Cli
 from support.repos import Repo, searching

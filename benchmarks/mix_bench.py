@@ -1,7 +1,5 @@
 """`symbolblock` from 1.2.1 to 1.3.0, on the real wheels and a generated history between them.
 
-python benchmarks/mix_bench.py
-
 Its 128 commits of Python lead from one wheel's package to the other's, among 128 of C++ that
 can't be compiled. As in MXNet's own history, the C function behind CachedOp changes around the
 culprit, so that those commits can make a block on either wheel's library but can't call it. An
@@ -13,8 +11,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.cli import Cli
 from support.repos import Repo

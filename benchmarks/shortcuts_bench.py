@@ -1,12 +1,9 @@
-"""What each shortcut saves, beside `git bisect run` or `--shortcuts none`. Ends and proofs
-count."""
+"""The builds that `suspects` saves, and a search with no build beside `git bisect run`."""
 
 from __future__ import annotations
 
 import argparse
 import random
-import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,10 +11,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-import against_git
 import histories
-from support.repos import Repo
-from support.wheels import SHARED_CACHE, wheel_folder
+from support.wheels import SHARED_CACHE
 
 LIBRARY = """\
 def parse():
@@ -36,39 +31,6 @@ def search(folder: Path, repo: Path, good: str, *flags: object) -> tuple[dict[st
 
 def blamed(report: dict[str, Any]) -> list[str]:
     return [culprit["first_bad"] for culprit in report["culprits"]]
-
-
-def mix(folder: Path) -> None:
-    """From the Python of 1.2.1 to that of 1.3.0, among commits whose builds would fail."""
-    repo, block = Repo(folder / "mxnet"), "python/mxnet/gluon/block.py"
-    ignore = shutil.ignore_patterns("__pycache__", ".compiled*", "*.so*", "tools", "COMMIT_HASH")
-
-    def take(version: str) -> str:
-        shutil.rmtree(repo.path / "python", ignore_errors=True)
-        shutil.copytree(wheel_folder(version) / "mxnet", repo.path / "python/mxnet", ignore=ignore)
-        repo.git("add", "-A")
-        return (repo.path / block).read_text()
-
-    def work(count: int) -> None:
-        for _ in range(count):
-            repo.filler(2, "src/engine.cc")
-            repo.filler(1, "python/mxnet/notes.txt")
-
-    old = take("1.2.1")
-    repo.commit({"Makefile": "lib/libmxnet.so:\n\tfalse"}, tag="1.2.1")
-    work(30)
-    new, constructor = take("1.3.0"), r"(?s)(?<=super\(SymbolBlock, self\)).*?(?=\n    def )"
-    repo.commit({block: re.sub(constructor, lambda _: re.findall(constructor, old)[0], new)})
-    work(45)
-    culprit = repo.commit({block: new})
-    work(50)
-    repo.git("tag", "1.3.0")
-    report, seconds = search(
-        folder, repo.path, "1.2.1", "--bad", "1.3.0", "--workload", "symbolblock"
-    )
-    compiles = [e for out in folder.glob("tmp*") for e in histories.events(out, "build")]
-    count = sum(event["kind"] == "commit" for event in compiles)
-    print(f"mix: right {blamed(report) == [culprit]}, {count} compiles, {seconds:.0f} s")
 
 
 def library_history(
@@ -123,11 +85,10 @@ def cheap(folder: Path) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (mix, suspects, cheap)}
-    cases |= {"lean": against_git.both, "lean-ours": against_git.ours, "lean-git": against_git.git}
+    cases = {case.__name__: case for case in (suspects, cheap)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="|".join(cases))
-    for name in parser.parse_args().cases or ("mix", "suspects", "lean", "cheap"):
+    for name in parser.parse_args().cases or cases:
         with tempfile.TemporaryDirectory(prefix="shortcuts-bench-") as folder:
             cases[name](Path(folder))
 

@@ -1,6 +1,6 @@
 """What a suite of benchmarks costs to search and to gate.
 
-python benchmarks/suites_bench.py [three|ten|many|gate]...
+make bench-suites CASES="three ten many gate"
 
 Each search starts with an empty cache. But for `gate`, the suites print made-up figures with 1% of
 noise and sleep for their time, so that the waits compare searches and not the machine's moods.
@@ -16,8 +16,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.cli import Cli
 from support.repos import Repo, searching

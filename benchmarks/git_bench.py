@@ -14,10 +14,10 @@ import random
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
-import builds_bench
 import histories
 import psutil
 from support.costly import Costly
@@ -33,6 +33,8 @@ from bisector.core.progress import Progress
 from bisector.projects.mxnet.facts import FACTS
 from bisector.runners.local import LocalRunner
 
+# How many of the real commits change each of these.
+MIX = {"include": 43, "submodule": 39, "src": 223, "python": 106, "docs": 276}
 CULPRIT, WON_BACK, PROFILER, NEW_API = 276, 437, 109, (4, 350)
 WONT_COMPILE, WONT_IMPORT = (4, 5, 6, 11), range(7, 67)
 # Of 112 files a lean build keeps 51, and the script spends its time in 13.
@@ -49,7 +51,7 @@ PYTHONPATH=python {python} -B {script} > /dev/null 2>&1 || exit 125
 
 def generate(folder: Path) -> list[str]:
     chance, project = random.Random(0), PROJECT
-    kinds = [kind for kind, count in builds_bench.MIX.items() for _ in range(count)]
+    kinds = [kind for kind, count in MIX.items() for _ in range(count)]
     chance.shuffle(kinds)
     # Twelve commits of mshadow lie behind each of the two moves that matter.
     moves = {at: 1 for at, kind in enumerate(kinds, 1) if kind == "submodule"}
@@ -143,6 +145,7 @@ def ours(folder: Path) -> tuple[float, float]:
     return shown, ended
 
 
-def both(folder: Path) -> None:
-    (shown, ended), theirs = ours(folder / "ours"), git(folder / "git")
-    print(f"of git's time: on the screen {shown / theirs:.2f}, ended {ended / theirs:.2f}")
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as made:
+        (shown, ended), theirs = ours(Path(made, "ours")), git(Path(made, "git"))
+    print(f"Of git's time: on the screen {shown / theirs:.2f}, ended {ended / theirs:.2f}.")
