@@ -106,6 +106,7 @@ FILES = {
     "suite/b.py": "def time_a(n): pass\ntime_a.params = [1, 2]\ndef time_ab(): pass",
 }
 GIT = "git init -q; git -c user.name=a -c user.email=a@b.c commit -q --allow-empty -m a"
+ASV = f"{sys.executable} -m asv"
 QUICKLY = "--warm-up-time 0.01 --measurement-time 0.02 --nresamples 1001"
 # What must be installed, what makes the program, and the command.
 TOOLS = {
@@ -115,7 +116,7 @@ TOOLS = {
     "go": ("go", "", "go test -bench . -cpu 1,2 -benchtime 100x ./..."),
     "libtest": ("rustc", "RUSTC_BOOTSTRAP=1 rustc -O --test b.rs", "./b --bench"),
     "criterion": ("cargo", "", f"cargo bench -q --profile dev --bench b -- {QUICKLY}"),
-    "asv": ("asv", f"{GIT}; HOME=. asv machine --yes", "HOME=. asv run -qE existing"),
+    "asv": ("git", f"{GIT}; HOME=. {ASV} machine --yes", f"HOME=. {ASV} run -qE existing"),
 }
 
 
