@@ -45,17 +45,19 @@ def reverted(task: Task, step: Step, undone: str | None = None) -> tuple[Finding
 
 def cancelled_by_size(task: Task, gap: Gap, step: Step) -> Moves:
     """A gain of the step's size cancels it. If that gain is unrelated, the step still costs."""
-    if (back := step.cancelled_by) and not _is_live(task, step, back):
+    if (back := step.cancelled_by) and not _is_live(task, gap, step, back):
         yield Reversed(gap.on.stamped(back), (back.position < step.position) != step.backwards)
 
 
-def _is_live(task: Task, step: Step, back: Step) -> bool:
+def _is_live(task: Task, gap: Gap, step: Step, back: Step) -> bool:
     repo = task.project.repo
     if not step.commit:
         return False
     earlier, later = sorted((step, back), key=lambda one: one.position)
     if undoing.loss(repo, *earlier.span, [later.span[1]]):
-        return False
+        # A gain that came first may be the revert of a first landing, and cancels only that.
+        is_first = back is earlier and not step.backwards
+        return is_first and not undoing.loss(repo, *step.sides[::-1], gap.route()[:1])
     if back is earlier or step.backwards:
         return True
     with suppress(EndFails):

@@ -41,6 +41,18 @@ def _edges(found: Findings) -> set[int]:
     }
 
 
+def _gist(outcome: Outcome) -> object:
+    found = (*outcome.culprits, *outcome.mended, *outcome.rises)
+    return outcome.suspects, outcome.ends is None, [(type(s), s.last_good) for s in found]
+
+
+def _has_news(search: Search, shown: Outcome | None) -> bool:
+    """None while a step that was shown is tried again, so that it isn't taken back in vain."""
+    if shown and any(map(search.is_on_trial, (*shown.culprits, *shown.mended))):
+        return False
+    return not shown or _gist(search.outcome()) != _gist(shown)
+
+
 @dataclass
 class Stage:
     """With `faster`, the line is searched from its new end, so that a speed-up is a slowdown."""
@@ -134,11 +146,11 @@ class Stage:
         built = {
             g for g, at in zip(self._groups, self._order, strict=True) if self._runs.is_built(at)
         }
-        is_guided, told, shown = self.weigh is None, self._tell(search, 0, in_turns), None
+        is_guided, told = self.weigh is None, self._tell(search, 0, in_turns)
+        shown: Outcome | None = None
         while wanted := self._next(search, costs := self._costs(built), in_turns):
-            if not self.evidence and (news := self._news(search.outcome())) != shown:
-                shown = news
-                yield self._so_far(search.outcome())
+            if not self.evidence and _has_news(search, shown):
+                yield self._so_far(shown := search.outcome())
             if self._is_spent(costs, wanted[0]):
                 break
             if self._wants_turns(search, costs, in_turns) != in_turns:
@@ -188,10 +200,6 @@ class Stage:
             elif in_turns and run.pair and at and runs[at - 1].pair == run.pair:
                 search.tell_pair(self._observation(runs[at - 1]), self._observation(run))
         return len(runs)
-
-    def _news(self, outcome: Outcome) -> object:
-        found = (*outcome.culprits, *outcome.mended, *outcome.rises)
-        return outcome.suspects, outcome.ends is None, [(type(s), s.last_good) for s in found]
 
     def _so_far(self, outcome: Outcome) -> Findings:
         """With only those steps that further runs are unlikely to move."""

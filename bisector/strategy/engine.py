@@ -6,7 +6,7 @@ from numbers import Real
 
 from .ledger import Ledger, Span
 from .probes import Probes
-from .records import Costs, Observation, Outcome, Question, Settings
+from .records import Costs, Observation, Outcome, Question, Settings, Shift
 from .review import DISMISSED, Review
 from .samples import shuffled
 from .sprint import Sprint
@@ -127,6 +127,10 @@ class Search:
     def outcome(self) -> Outcome:
         """The verdict; before the end, "inconclusive" with what is known so far."""
         return self._sprint.outcome or summarise(self._review())
+
+    def is_on_trial(self, step: Shift) -> bool:
+        """A confirmed step is so again, for a duel or two, when another comes to share its risk."""
+        return (step.last_good, step.candidates[-1]) in self._review().likely()
 
     def question(self, costs: Costs) -> Question:
         """What the next run is for."""

@@ -3,6 +3,7 @@
 import math
 import random
 from functools import cache
+from itertools import pairwise
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -14,6 +15,8 @@ from bisector.core.events import Noted, StageOpened
 from bisector.measure.measurer import Variant
 from bisector.narrow import again, stage, stages
 from bisector.narrow.narrowing import narrow
+
+SEEDED = patch.object(stages, "secrets", SimpleNamespace(randbits=lambda _: 0))
 
 
 class Costed(Repo):
@@ -53,9 +56,7 @@ class Costed(Repo):
 
 def searched(tmp_path, repo, **options):
     """Every account on the way as (finished, blamed), the last one whole, and the journal."""
-
-    seeded = patch.object(stages, "secrets", SimpleNamespace(randbits=lambda _: 0))
-    with seeded, fake_task(tmp_path, repo, lambda rev: speed(rev), **options) as task:
+    with SEEDED, fake_task(tmp_path, repo, lambda rev: speed(rev), **options) as task:
 
         @cache
         def speed(rev):
@@ -161,6 +162,31 @@ def test_a_slowdown_that_is_landed_twice_counts_once(tmp_path, repo, before):
     other = repo.padded({"times/b": 1.4})
     second = repo.again("revert", revert)
     assert parts(searched(tmp_path, repo)[1]) == [("culprit", other), ("culprit", second)]
+
+
+@pytest.mark.parametrize("before", [0, 6])
+def test_one_revert_does_not_cancel_both_landings(tmp_path, repo, before):
+    repo.branch("release")
+    fix = repo.padded({"times/fix": 0.5})
+    repo.good = repo.back()
+    repo.again("cherry-pick", fix)
+    repo.pad(before)
+    first, other = repo.padded({"times/a": 1.8}), repo.padded({"times/b": 1.56})
+    revert, gain = repo.again("revert", first), repo.padded({"times/c": 0.84})
+    second = repo.again("revert", revert)
+    wanted = [("culprit", other), ("speed_up", gain), ("culprit", second)]
+    assert parts(searched(tmp_path, repo)[1]) == wanted
+
+
+@pytest.mark.parametrize("seed", [20, 22, 27])  # where sharing the risk unseats the first
+def test_a_step_stays_named_while_a_further_one_is_tried(tmp_path, repo, seed):
+    speeds = {repo.good: 100, repo.commit({"work": 1}): 60, repo.commit({"work": 2}): 30}
+    dice = random.Random(seed)
+    with SEEDED, fake_task(tmp_path, repo, lambda rev: speeds[rev] * dice.gauss(1, 0.1)) as task:
+        source = task.project.commits([repo.good, [*speeds][-1]])
+        search = stage.Stage(task, source, "Line", list(map(source.candidate, speeds)), Variant())
+        named = [{step.position for step in found.steps} for found in search.findings()]
+    assert all(earlier <= later for earlier, later in pairwise(named)) and named[-1] == {1, 2}
 
 
 def test_a_commit_that_only_takes_back_a_speed_up_is_not_blamed(tmp_path, repo):
