@@ -12,6 +12,7 @@ from bisector.core.events import StageOpened
 from bisector.core.records import Advice, Metric
 from bisector.core.request import Request
 from bisector.narrow.findings import Findings, Step
+from bisector.narrow.suite_figures import choices
 from bisector.narrow.task import Task
 from bisector.projects.built_in import MEMORY
 from bisector.report.figures import amount, quantity
@@ -121,7 +122,8 @@ def _elsewhere(plan: Plan, task: Task, found: Findings) -> list[Advice]:
     workload = plan.workload.built_in
     if workload and workload.takes_images and not request.data_path:
         advice.append(_try(request, "Try your own data.", data="real", data_path="YOUR_IMAGES"))
-    if names := [metric.name for metric in task.journal.metrics[1:]]:
+    judged = set(choices(task.journal))
+    if names := [metric.name for metric in task.journal.metrics[1:] if metric.name not in judged]:
         advice.append(
             _try(request, f"Judge another metric with --metric: {', '.join(names[:12])}.")
         )

@@ -29,7 +29,8 @@ def reading_of(
 ) -> Reading:
     """The figures of a run that ended by itself, read as the `first` one was."""
     form, lines = (first.form, first.lines) if first else (None, 0)
-    may_choose = request.threshold is None and len(request.names) > 1 and not request.against
+    has_rows = request.command == "compare" or len(request.names) > 1
+    may_choose = has_rows and request.threshold is None and not request.against
     if problem := marked(done.output, BAD_INPUT):
         raise UserError(problem)
     if problem := marked(done.output, UNSUPPORTED):

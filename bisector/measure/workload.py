@@ -1,6 +1,7 @@
 """What is measured: a built-in workload, the user's script or program, or a shell command."""
 
 import copy
+import re
 import shlex
 import shutil
 from abc import ABC, abstractmethod
@@ -20,6 +21,8 @@ from bisector.projects.built_in import MEMORY, WALL, WORKLOADS, BuiltIn
 from bisector.reading import figures, filters
 from bisector.runners.base import Job
 
+_SITE = assets.WORKLOADS / "site"  # our hooks, which Python loads from PYTHONPATH
+_SETS_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?=[^\s;])(?!\S*PYTHONPATH)")
 _PROGRAMS = (".c", ".cc", ".cpp", ".cxx")
 _COMPILERS = {"cc", "gcc", "c++", "g++", "make", "cmake", "$CC", "$CXX"}
 _PYTHON = 'python=$(command -v python || command -v python3 || echo python); exec "$python" "$@"'
@@ -61,7 +64,7 @@ class Workload(ABC):
         env = {**install.env, "MXBISECT_DATA": str(work / "data")}
         if request.data_path:
             env["MXBISECT_DATA_PATH"] = request.data_path
-        imports = [assets.WORKLOADS / "site", *install.prepend.get("PYTHONPATH", [])]
+        imports = [_SITE, *install.prepend.get("PYTHONPATH", [])]
         if self.file:  # its siblings, even where it is run from a copy
             imports.append(self.file.parent)
         reads = [assets.WORKLOADS, *install.reads, *filter(None, [install.tree]), *self.reads]
@@ -121,7 +124,8 @@ class Command(Workload):
         self.needs_compiler = not _COMPILERS.isdisjoint(spoken)
 
     def argv(self, install: Install, variant: Variant, gpu: bool, scratch: Path) -> list[str]:
-        return shell_argv(self.title)
+        ours_first = f"PYTHONPATH={shlex.quote(str(_SITE))}:"
+        return shell_argv(_SETS_PYTHONPATH.sub(lambda _: ours_first, self.title))
 
     def only(self, names: Sequence[str], form: str) -> Workload | None:
         if not (command := filters.narrowed(self.title, form, names)):
@@ -160,7 +164,7 @@ class Script(Workload):
             place.mkdir(parents=True, exist_ok=True)
             hidden = f".{digest(file.read_bytes())[:8]}-{file.name}"
             file = shutil.copyfile(file, place / hidden)
-        stepper = [str(assets.WORKLOADS / "site" / "_mxbisect_step.py")] if self.steps else []
+        stepper = [str(_SITE / "_mxbisect_step.py")] if self.steps else []
         return ["sh", "-c", _PYTHON, "sh", *stepper, str(file), *self.request.args]
 
 

@@ -53,13 +53,13 @@ def _worst(ends: Surveyor, survey: Survey) -> str:
 
 def _most_moved(ends: Surveyor) -> str:
     """For a comparison, which looks for no direction and clears nothing."""
-    followed = ends.followed
+    followed, rounds = ends.followed, _FEWEST_ROUNDS if len(set(ends.builds)) > 1 else 1
     while True:
         moved = abs(np.nan_to_num(ends.survey().losses.typical))
         worst = moved.max(where=~followed.is_minor, initial=0)
         least = PLAINLY if worst < PLAINLY else _FAR_WORSE * worst
         moved[followed.is_minor & (moved <= least)] = -1
-        if len(ends.duels()) >= _FEWEST_ROUNDS or np.count_nonzero(moved >= 0) == 1:
+        if len(ends.duels()) >= rounds or np.count_nonzero(moved >= 0) == 1:
             return followed.names[np.argmax(moved)]
         ends.play()
 

@@ -34,9 +34,7 @@ from bisector.watch.tracers import Untraceable, given
 
 T = TypeVar("T")
 _IS_PYTHON = re.compile(r"\b(i?python[\d.]*|pytest|asv|pyperf)\b|\.(py|ipynb)\b")
-_HIDES_THE_PROFILER = re.compile(
-    r"PYTHONPATH=(?!\S*PYTHONPATH)\S*|\benv -i\b|python[\d.]* -\w*[EIS]"
-)
+_HIDES_THE_PROFILER = re.compile(r"\benv -i\b|python[\d.]* -\w*[EIS]")
 _BEFORE_THE_STEPS = ("import", "init", "first_batch")
 
 
@@ -145,7 +143,6 @@ def python(sides: BothSides) -> list[Evidence]:
     why = "No Python process ended normally, so there is no profile."
     if hiding := _HIDES_THE_PROFILER.search(task.request.run or ""):
         why = f"`{hiding[0]}` in --run hides the profiler, which is loaded through PYTHONPATH."
-        why += " Add to that variable instead: PYTHONPATH=FOLDER:$PYTHONPATH."
     return [evidence("functions", why, "skipped", "s")]
 
 

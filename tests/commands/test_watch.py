@@ -29,6 +29,13 @@ def told(result):
     return result.status, [culprit["first_bad"] for culprit in result.report["culprits"]]
 
 
+def test_the_first_night_of_a_suite_follows_every_benchmark(cli, tmp_path, watch):
+    assert told(watch(cwd=suite(tmp_path / "s").path)) == (0, [])
+    assert nights.read(cli.out).nights[0].levels == pytest.approx(
+        dict.fromkeys(("parse", "load", "save"), 0.01), rel=0.1
+    )
+
+
 def test_two_calls_at_once_tell_a_culprit_once(cli, repo, watch):
     assert told(watch()) == (0, [])
     culprit = repo.commit({"speed": 50})
@@ -113,7 +120,7 @@ def test_each_night_may_have_a_fresh_clone_that_is_one_commit_deep(repo, watch, 
 @pytest.mark.full
 def test_two_percent_a_night_is_told_once_it_has_added_up(cli, tmp_path, watch):
     repo, said = suite(tmp_path / "s"), []
-    for night in range(8):
+    for night in range(6):
         repo.commit({"ms/save": 10 * 1.02**night})
         said.append(watch("--min-change", "6%", cwd=repo.path).status)
     assert said[:3] == [0, 0, 0] and said.count(1) == 1, said

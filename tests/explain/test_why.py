@@ -18,6 +18,15 @@ def why(cli, tmp_path, before, after, *flags, run=f"{PYTHON} -B bench.py"):
     return result
 
 
+def test_a_command_that_sets_pythonpath_is_profiled(cli, tmp_path):
+    work = "def parse():\n    sum(n for n in range(%d))"
+    bench = "import time, lib\nt = time.time(); lib.parse(); print('%.5f s' % (time.time() - t))"
+    files = [{"src/lib.py": work % size, "bench.py": bench} for size in (10**4, 4 * 10**6)]
+    run = f"PYTHONPATH=src {PYTHON} -B bench.py"
+    result = why(cli, tmp_path, *files, "--evidence", "profile", run=run)
+    assert "(lib.py)" in result.evidence("functions")["summary"]
+
+
 def test_a_cost_that_became_quadratic(cli, tmp_path):
     bench = (
         'awk -v n="$N" -v p=%d \'BEGIN { printf "took %%.6f s\\n", 0.01 + (n / 10) ^ p / 100 }\''

@@ -56,9 +56,7 @@ def compare(cli, tmp_path, bench, run):
     [
         (FORGETS, sys.executable, "at line 4 of bench.py"),
         pytest.param(EACH, sys.executable, "at line 4 of bench.py", marks=pytest.mark.full),
-        pytest.param(
-            FORGETS, f"PYTHONPATH=. {sys.executable}", "in python", marks=pytest.mark.full
-        ),
+        pytest.param(FORGETS, f"{sys.executable} -E", "in python", marks=pytest.mark.full),
     ],
     ids=["one interval", "each step", "without our hooks"],
 )

@@ -121,8 +121,8 @@ def test_a_profile_leads_with_a_new_function_and_not_its_callers(cli, tmp_path):
 
 
 def test_a_profile_that_could_not_be_made_says_why(cli, tmp_path):
-    run = f'PYTHONPATH=src {sys.executable} -c \'print(open("speed").read().strip() + ".5 img/s")\''
+    run = f'{sys.executable} -E -c \'print(open("speed").read().strip() + ".5 img/s")\''
     result = cli(
         *searching(project(tmp_path / "p", 1, {1: SLOW}), "--evidence", "profile", run=run)
     )
-    assert "`PYTHONPATH=src` in --run hides the profiler" in result.evidence("functions")["summary"]
+    assert " -E` in --run hides the profiler" in result.evidence("functions")["summary"]
