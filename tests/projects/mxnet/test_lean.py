@@ -229,6 +229,7 @@ USES_MSHADOW = """\
 template <typename T> void Any();
 template <typename T> void Real();
 template <int layout> void Layout();
+using namespace mshadow;
 void Use(int flag) {
   MSHADOW_TYPE_SWITCH(flag, DType, { Any<DType>(); });
   MSHADOW_REAL_TYPE_SWITCH(flag, DType, { Real<DType>(); });
@@ -238,7 +239,7 @@ void Use(int flag) {
 
 
 @full
-@pytest.mark.parametrize("version", ["1.3.0", "1.9.1"])
+@pytest.mark.parametrize("version", ["1.5.1", "1.9.1"])
 def test_the_switches_of_the_real_mshadow(tmp_path, version):
     include = wheel_folder(version) / "mxnet/include"
     shutil.copytree(include / "mshadow", tmp_path / "mshadow")
