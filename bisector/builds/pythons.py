@@ -69,7 +69,7 @@ def provide(
     items = [one for one in needs.items if not re.fullmatch(own, one.name, re.I)]
     if not (file and items):
         return Python(prefix)
-    wanted = [*needs.formats, *(one.line for one in items)]
+    wanted = [*needs.formats, *(one.line_for_pip for one in items)]
     limits = [one.line for one in needs.constraints]
     paths = [one.path for one in items if one.path]
     workshop = Workshop(cache, choice, index.of(file), progress, paths)

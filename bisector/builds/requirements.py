@@ -47,6 +47,13 @@ class Need:
     def line(self) -> str:
         return f"{self.text} ; {self.marker}" if self.marker else self.text
 
+    @property
+    def line_for_pip(self) -> str:
+        """After a bare URL, pip would take extras for a part of the folder's name."""
+        if self.path and self.text.startswith(f"{self.path.as_uri()}["):
+            return self.line.replace(self.path.as_uri(), str(self.path), 1)
+        return self.line
+
 
 @dataclass
 class Needs:

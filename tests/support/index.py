@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import io
 import json
+import re
 import tarfile
 import threading
 import zipfile
@@ -47,6 +48,7 @@ def _wheel_files(name, version, speed=1, needs=(), code="", home="", links=(), t
     about = f"{name}-{version}.dist-info"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     metadata += [f"Requires-Dist: {need}" for need in needs]
+    metadata += [f"Provides-Extra: {n}" for n in re.findall(r'extra == "(.+?)"', " ".join(needs))]
     metadata += [f"Project-URL: {link}" for link in [*links, *[f"Source, {home}"] * bool(home)]]
     files = {
         f"{name}/__init__.py": f"VERSION = {version!r}\nSPEED = {speed}\n{code}",
