@@ -54,6 +54,7 @@ package = { name = "spin", version = "0.1.0", edition = "2021" }
 dependencies = { criterion = { version = "0.5", default-features = false } }
 bench = [{ name = "b", harness = false, path = "b.rs" }]"""
 ASV = {"version": 1, "project": "p", "repo": ".", "benchmark_dir": "suite", "branches": ["HEAD"]}
+ASV |= {"environment_type": "existing"}
 ASV_SUITE = """\
 import os, time
 def time_spin_idle(): time.sleep(0.002)
