@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from numbers import Real
 
 from .ledger import Ledger, Span
@@ -43,6 +44,7 @@ class Search:
             raise ValueError(f"there are {n} candidates but {len(groups)} group ids")
         self.n, self.settings = n, settings
         self._probes = Probes(range(n) if groups is None else groups, families)
+        self._unguided = copy(self._probes)
         if weights is not None:
             self.guide(weights)
         self._sprint = Sprint(n, settings)
@@ -98,7 +100,7 @@ class Search:
             return None
         if not review.can_cut(_doubt(costs)):
             return review.focus
-        index = self._probe(review.focus, costs)
+        index = self._cut(review.focus, costs)
         return index, self._reference(index)
 
     def next(self, costs: Costs) -> int | None:
@@ -121,7 +123,7 @@ class Search:
             if index not in ledger.runs and index not in ledger.ends:
                 return self._reference(index)
         if review.can_cut(_doubt(costs)):
-            return self._probe(review.focus, costs)
+            return self._cut(review.focus, costs)
         return review.focus[shuffled(2, ledger.count, self.settings.seed)[0]]
 
     def outcome(self) -> Outcome:
@@ -199,9 +201,15 @@ class Search:
         gap = next(gap for gap in self._review().gaps if gap[0] < index < gap[1])
         return min(gap, key=lambda end: self._ledger.runs[end])
 
-    def _probe(self, gap: Span, costs: Costs) -> int:
+    def _cut(self, gap: Span, costs: Costs) -> int:
+        """A step that was won back shows anywhere before that, so a look for one is unguided."""
+        is_a_look = gap == self._ledger.ends and not self._ends_differ
+        return self._probe(gap, costs, self._unguided if is_a_look else None)
+
+    def _probe(self, gap: Span, costs: Costs, probes: Probes | None = None) -> int:
         build_cost = costs.build_seconds / (RUNS_TO_JUDGE * max(costs.run_seconds, 1e-9))
-        return self._probes.best(gap, self._ledger.skips, self._built(costs), build_cost)
+        probes = probes or self._probes
+        return probes.best(gap, self._ledger.skips, self._built(costs), build_cost)
 
     def _group(self, index: int) -> int:
         return int(self._probes.groups[index])

@@ -31,6 +31,18 @@ def test_a_large_step_is_followed_before_close_ends_are_settled_unless_builds_ar
     assert waited(30) < 0.7 * waited(30_000)
 
 
+def test_that_look_is_at_the_middle_wherever_the_suspects_lie():
+    def first_cut(history, seed):
+        engine = Search(65, Settings(), weights=[float(at == 5) for at in range(65)])
+        lab = Lab(history, NOISY, seed, 30, 10)
+        while (index := engine.next(lab.costs())) in (0, 64):
+            engine.tell(lab.run(index))
+        return index
+
+    assert 32 in {first_cut(History(65, {20: 0.6, 50: 1.55}), seed) for seed in range(6)}
+    assert first_cut(History(65, {5: 0.5}), 0) in (4, 5)
+
+
 def test_a_step_that_was_followed_is_no_verdict_if_the_ends_prove_level():
     lab = Lab(History(64, {20: 0.6, 40: 1.25, 50: 1 / 0.75}), Machine(jitter=0.03), 1, 30, 10)
     engine = Search(64, Settings())
