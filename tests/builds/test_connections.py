@@ -13,6 +13,7 @@ import pytest
 from support.index import Index
 
 from bisector.builds import index as indexes
+from bisector.builds.index import client
 from bisector.core.errors import MachineFault, UserError
 
 
@@ -121,6 +122,7 @@ def test_a_proxy(tmp_path, keys, listed, proxy, variable, is_secure):
         with pytest.raises((UserError, MachineFault), match="407") as raised:
             listed(index, **known, **{variable: f"http://me:swordfish@{proxy.host}"})
         assert "swordfish" not in str(raised.value) and not index.asked
+        client._shared.cache_clear()  # as the next command would, it reads the variable again
         assert listed(index, **known, **{variable: f"http://me:hunter2@{proxy.host}"}) == ["1.0"]
         assert index.host in proxy.asked[0]
 

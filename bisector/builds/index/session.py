@@ -25,6 +25,19 @@ class _Adapter(requests.adapters.HTTPAdapter):
         return super().send(request, *args, **how)
 
 
+class _Session(requests.Session):
+    """Looks up a host's proxy once, since that takes two fifths of a small request's work."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._settings: dict[str, Any] = {}
+
+    def merge_environment_settings(self, url: Any, *args: Any, **how: Any) -> Any:
+        if (key := repr([urlsplit(url)[:2], args, how])) not in self._settings:
+            self._settings[key] = super().merge_environment_settings(url, *args, **how)
+        return self._settings[key]
+
+
 def session(where: Places, hosts: int) -> requests.Session:
     for setting, file in (("cert", where.cert), ("client-cert", where.client_cert)):
         if file and not Path(file).exists():
@@ -34,7 +47,7 @@ def session(where: Places, hosts: int) -> requests.Session:
     again = urllib3.Retry(
         where.retries, status_forcelist=_PASSING, backoff_factor=0.25, raise_on_status=False
     )
-    adapter, made = _Adapter(hosts, 64, again), requests.Session()
+    adapter, made = _Adapter(hosts, 64, again), _Session()
     adapter.where, made.cert = where, where.client_cert or None
     for scheme in ("http://", "https://"):
         made.mount(scheme, adapter)
