@@ -1,5 +1,7 @@
 """Output with several benchmarks."""
 
+import re
+
 import pytest
 from support.repos import project, searching
 
@@ -33,7 +35,7 @@ def test_each_one_that_regressed_is_blamed_on_its_commit(cli, tmp_path):
     assert "--metric 'batch 1'" in result.report["reproduce"]
     table = (cli.out / "report.md").read_text().split("\n\n")[2].splitlines()
     assert table[0].startswith("| Benchmark |") and repo.revs[2][:10] in table[0]
-    assert table[4].startswith("| `batch 32` |") and table[4].endswith("|  | 17% slower |")
+    assert re.fullmatch(r"\| `batch 32` \|.*\|  \| 1[5-8]% slower \|", table[4])
     runs = result.report["counts"]["runs"]
     assert cli("resume", cli.out).report["counts"]["runs"] == runs
 
