@@ -120,11 +120,21 @@ from mxnet import autograd, gluon
 net = gluon.nn.HybridSequential()
 net.add(gluon.nn.Conv2D(32, 1), gluon.nn.MaxPool2D(3, 2), gluon.nn.GlobalAvgPool2D())
 net.initialize()
-%s
+net.hybridize()
 x = mx.nd.random.uniform(shape=(8, 3, 71, 71))
 def step():
     with autograd.record():
         y = net(x)
+    y.backward()"""
+# With no convolution: called this way, the network above is about as fast on both releases.
+IMPERATIVE = """\
+import mxnet as mx
+x = mx.nd.random.uniform(shape=(8, 32, 71, 71))
+x.attach_grad()
+def step():
+    with mx.autograd.record():
+        y = mx.nd.Pooling(x, kernel=(3, 3), stride=(2, 2), pool_type="max")
+        y = mx.nd.Pooling(y, kernel=(1, 1), global_pool=True, pool_type="avg")
     y.backward()"""
 EXECUTOR = """\
 import mxnet as mx
@@ -138,8 +148,8 @@ def step():
     exe.forward(is_train=True)
     exe.backward(exe.outputs)"""
 NETWORKS = {
-    "hybridized": (GLUON % "net.hybridize()", "sym"),
-    "imperative": (GLUON % "", "nd"),
+    "hybridized": (GLUON, "sym"),
+    "imperative": (IMPERATIVE, "nd"),
     "executor": (EXECUTOR, "sym"),
 }
 
