@@ -82,12 +82,13 @@ def run(plan: Plan, task: Task) -> None:
     _play(task, rounds)
     if not request.rounds and rounds.is_level_only_in_turns(_rivals(rounds, sweep)):
         _play(task, rounds)
-    versus = {str(at): rounds.change(at, rival) for at, rival in _rivals(rounds, sweep).items()}
+    rivals = _rivals(rounds, sweep)
+    versus = {str(at): rounds.change(at, rival) for at, rival in rivals.items()}
     verdict = Concluded("measured", stage, command_lines.line(request))
-    verdict.tables = {str(at): t for at, t in tables.of(rounds, _rivals(rounds, sweep)).items()}
+    verdict.tables = {str(at): t for at, t in tables.of(rounds, rivals).items()}
     verdict.portable = portable(plan)
     verdict.versus = {at: change for at, change in versus.items() if change}
-    doubts = (_doubt(task, rounds, *pair) for pair in _rivals(rounds, sweep).items())
+    doubts = (_doubt(task, rounds, *pair) for pair in rivals.items())
     verdict.doubt = " ".join(list(filter(None, doubts))[:_MOST_DOUBTS]) or _all_alike(
         task, rounds, verdict
     )
