@@ -27,7 +27,7 @@ from support.wheels import SHARED_CACHE
 from bisector.builds import conda, pythons, toolchain
 from bisector.builds.builder import Builder
 from bisector.builds.recipe import Recipe
-from bisector.core import machine
+from bisector.core import assets, machine
 from bisector.core.cache import Cache
 from bisector.core.progress import Progress
 from bisector.projects.mxnet.facts import FACTS
@@ -39,12 +39,12 @@ CULPRIT, WON_BACK, PROFILER, NEW_API = 276, 437, 109, (4, 350)
 WONT_COMPILE, WONT_IMPORT = (4, 5, 6, 11), range(7, 67)
 # Of 112 files a lean build keeps 51, and the script spends its time in 13.
 PROJECT = Costly(weight=12, operators=80, named=10, unnamed=3, others=29, in_submodules=10)
-SIZE, NOISE = 250_000, 3  # a run of about a second, and the percent by which its figure scatters
+SIZE, NOISE = 250_000, 2  # a run takes a fortieth of a whole build, and a pair scatters by 3%
 STEP = """\
 git -c protocol.file.allow=always submodule -q update --init
 git clean -qfdx && git submodule -q foreach git clean -qfdx
 make -s -j{jobs} lib/libmxnet.so 2> /dev/null || exit 125
-PYTHONPATH=python {python} -B {script} > /dev/null 2>&1 || exit 125
+PYTHONPATH=python {python} -B {stepper} {script} > /dev/null 2>&1 || exit 125
 ! git merge-base --is-ancestor {culprit} HEAD
 """
 
@@ -85,7 +85,7 @@ def generate(folder: Path) -> list[str]:
         fault = "\nraise ImportError('the rewrite is half done')" * (at in WONT_IMPORT)
         files["python/mxnet/libinfo.py"] = f'__version__ = "0.8.0"{fault}'
         commits.append(files)
-    (folder / "train.py").write_text(project.script(SIZE, NOISE))
+    (folder / "train.py").write_text(project.steps(SIZE, NOISE))
     revs = histories.write(folder / "mxnet", commits)
     subprocess.run(["git", "reset", "-q", "--hard"], cwd=folder / "mxnet", check=True)
     return revs
@@ -108,6 +108,7 @@ def cpu_seconds() -> float:
 def git(folder: Path) -> float:
     revs, (compilers, python) = generate(folder), installed()
     about = {"python": python, "script": folder / "train.py", "culprit": revs[CULPRIT]}
+    about["stepper"] = assets.WORKLOADS / "site" / "_mxbisect_step.py"
     (step := folder / "step.sh").write_text(STEP.format(jobs=machine.build_jobs(), **about))
     script = f"for end in {revs[0]} {revs[-1]}; do git checkout -qf $end; sh {step}; done\n"
     script += f"git bisect start {revs[-1]} {revs[0]} && git bisect run sh {step}"

@@ -171,6 +171,10 @@ class Source(ABC):
         """Whether a change to this file can make another candidate."""
         return True
 
+    def is_lacking(self, candidate: Candidate, output: str) -> bool:
+        """Whether a failed run names what was left out of its build, and so would fail again."""
+        return False
+
     def adapt(self, candidate: Candidate, output: str) -> bool:
         """After a failed run: True if making it ready again may help. May raise StartOver."""
         return False

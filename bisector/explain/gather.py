@@ -62,7 +62,7 @@ _FOR_EACH = (
     Inquiry("features", where.is_of_wheels, where.features,
             "comparing how the two wheels were built"),
     Inquiry("submodule", _is_one_commit, experiments.inside_submodule),
-    Inquiry("lines", _is_one_commit, lines.lines,
+    Inquiry("lines", lines.applies, lines.lines,
             "looking for the lines of the commit that cause it"),
     Inquiry("revert", _is_one_commit, experiments.revert,
             "reverting it on the bad end, to see whether that undoes it"),

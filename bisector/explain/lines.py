@@ -40,6 +40,12 @@ class _Stuck(Exception):
     """No smaller set can be shown to do, in the time that there is."""
 
 
+def applies(task: Task, step: Step) -> bool:
+    """Not once the change has been found inside a submodule, whose pin is all that hunks show."""
+    known = (event for event in task.journal.of(Explained) if event.culprit == step.commit)
+    return bool(step.commit) and not any(event.facts.get("submodule") for event in known)
+
+
 def lines(task: Task, step: Step) -> Gathered:
     if not step.commit or step.cause != "commit":
         return Gathered()

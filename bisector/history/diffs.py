@@ -12,6 +12,7 @@ from bisector.history.submodules import LostPin, Submodules
 _DRIVERS = {"python": "py pyx", "cpp": "c cc cpp cxx cu cuh h hpp", "rust": "rs", "golang": "go"}
 _MOST_FILES = 500  # of one diff: a larger one is a vendored library or a reformatting
 _MOST_BYTES = 4 << 20
+_FILE = re.compile(r"^\+\+\+ b/(.*)", re.M)
 _PINS = re.compile(
     r"^\+\+\+ b/(.*)\n@@.*\n-Subproject commit (\w+)\n\+Subproject commit (\w+)", re.M
 )
@@ -35,6 +36,11 @@ def changed_lines(store: Store, old: str, new: str, heeds: Callable[[str], bool]
     paths = list(filter(heeds, store.changed_paths(new, old)))[:_MOST_FILES]
     diff = _with_headings(store, "-U0", old, new, "--", *paths) if paths else b""
     return diff[:_MOST_BYTES].decode("latin-1")
+
+
+def files(diff: str) -> set[str]:
+    """Those that it leaves changed. A submodule's are named from its own top."""
+    return set(_FILE.findall(diff))
 
 
 def with_submodules(

@@ -1,7 +1,7 @@
 """Makes one sound run: alone on the machine, watched, read, checked, and repeated if need be."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -89,7 +89,14 @@ class Attempts:
             self.context.check_time()
         return Seen(done, memory, gpu)
 
-    def attempt(self, runner: Runner, job: Job, candidate: Candidate, package: Path | None) -> Run:
+    def attempt(
+        self,
+        runner: Runner,
+        job: Job,
+        candidate: Candidate,
+        package: Path | None = None,
+        would_recur: Callable[[str], bool] = lambda output: False,
+    ) -> Run:
         """One run, repeated while it crashes or the GPU spoils it."""
         probe = self.journal.work / "scratch" / "imported"
         job = replace(job, env={**job.env, "MXBISECT_PROBE": str(probe)})
@@ -114,7 +121,8 @@ class Attempts:
             except Crashed as crash:
                 crashes += 1
                 log = keep("crash", done.output)
-                if self.workload.picked:  # perhaps by the filter, as a whole run will show
+                # A filter may be at fault, as a whole run will show.
+                if self.workload.picked or would_recur(done.output):
                     return ended("skipped", reason="did not run", error=str(crash), log=log)
                 if done.status == _KILLED and self._judges_memory():
                     cut_off = ended("timed_out", seconds=done.seconds, reason=KILLED, log=log)

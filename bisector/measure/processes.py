@@ -97,8 +97,10 @@ class ProcessMeasurer:
         with source.placed(install), self._named.watched() if is_first else nullcontext():
             job = self._workload_job(source.runner, install, variant)
             job = replace(job, env={**job.env, **self._pairs.instead()})
-            listening = self._clocks.listening(job)
-            run = self._attempts.attempt(source.runner, listening, candidate, install.package)
+            listening, lacks = self._clocks.listening(job), partial(source.is_lacking, candidate)
+            run = self._attempts.attempt(
+                source.runner, listening, candidate, install.package, lacks
+            )
             if run.value:
                 self._clocks.check(source.runner, job, run, variant.label)
         if run.status == "skipped" and source.adapt(candidate, self._journal.text(run.log)):
@@ -182,7 +184,7 @@ class ProcessMeasurer:
         request, stop = self._context.request, self._context.out_of_time
         job = Job(shell_argv(command.rev), Path(request.cwd), request.env, cancel=stop)
         job = replace(job, timeout=self._timeout())
-        return self._attempts.attempt(LocalRunner(), job, command, None)
+        return self._attempts.attempt(LocalRunner(), job, command)
 
     def _ready(self, source: Source, candidate: Candidate) -> Install | Broken:
         if (source, candidate) not in self._installs:

@@ -124,4 +124,5 @@ def _stage(task: Task, line: Line) -> Stage:
     stage.least = max(line.least, task.request.min_change)
     if line.suspects and source.kind == "commit":
         stage.weigh = partial(line.suspects.weights, source, candidates)
+        stage.weigh_gain = partial(line.suspects.beside, source, candidates)
     return stage

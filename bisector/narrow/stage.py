@@ -9,16 +9,19 @@ from functools import cached_property
 
 from bisector.candidates.commits import Commits
 from bisector.candidates.source import Candidate, Source
-from bisector.core.events import Built, Run, StageDone
+from bisector.core.events import Built, StageDone
 from bisector.core.records import KILLED
 from bisector.measure.measurer import Arm, Variant
 from bisector.narrow import choosing, stages
-from bisector.narrow.findings import Findings, Step, flipped, size
+from bisector.narrow.bearing import Bearing
+from bisector.narrow.findings import Findings, size
 from bisector.narrow.pacing import Pace
 from bisector.narrow.runs import Runs
 from bisector.narrow.survey import Surveyor
 from bisector.narrow.task import Task
-from bisector.strategy import Change, Costs, Observation, Outcome, Search, Settings, Shift
+from bisector.strategy import Change, Costs, Outcome, Search, Settings
+
+Weights = Sequence[float] | None  # for each position
 
 _WORTH_TELLING = 1 / 8  # of the ends' change: a smaller step may yet prove to be part of a slide
 _CAVEATS = {
@@ -46,11 +49,12 @@ def _gist(outcome: Outcome) -> object:
     return outcome.suspects, outcome.ends is None, [(type(s), s.last_good) for s in found]
 
 
-def _has_news(search: Search, shown: Outcome | None) -> bool:
+def _news(search: Search, shown: Outcome | None) -> Outcome | None:
     """None while a step that was shown is tried again, so that it isn't taken back in vain."""
     if shown and any(map(search.is_on_trial, (*shown.culprits, *shown.mended))):
-        return False
-    return not shown or _gist(search.outcome()) != _gist(shown)
+        return None
+    outcome = search.outcome()
+    return None if shown and _gist(outcome) == _gist(shown) else outcome
 
 
 @dataclass
@@ -67,16 +71,19 @@ class Stage:
     skipped: frozenset[str] = field(default_factory=frozenset)
     least: float | None = None  # the smallest change to look for, if not --min-change
     deadline: float = math.inf  # on the monotonic clock, for evidence
-    # Asked before the first cut, with the costs and the ends' change, for the suspects' weights.
-    weigh: Callable[[Costs, float], Sequence[float] | None] | None = None
+    # Asked once for the suspects' weights: with two positions, their change, and the costs.
+    weigh: Callable[[int, int, float, Costs], Weights] | None = None
+    # The same for what wins a step back: with two positions, the step's, and the costs.
+    weigh_gain: Callable[[int, int, int, Costs], Weights] | None = None
 
     def __post_init__(self) -> None:
         self.journal = self.task.journal
         self.evidence = self.most_runs is not None
-        self._order = sorted(range(len(self.line)), reverse=self.faster)  # index to position
         line = self.source, self.line, self.variant
         opened = stages.opened(self.journal, self.title, *line, self.faster, self.evidence)
         self.id, self._seed = opened.id, opened.seed
+        self._bearing = Bearing(self.journal, self.id, *line, self.faster)
+        self._order = list(map(self._bearing.turned, range(len(self.line))))  # index to position
         self._pace = Pace(self.task, is_check=self.evidence)
         about = self.line, self.variant, self._order[0], self.skipped, self.evidence
         self._runs = Runs(self.task, self.source, self.id, *about)
@@ -92,15 +99,15 @@ class Stage:
         self.task.progress.say(f"{self.title}{about}{count}.")
         self._runs.take_back_skips()
         self._begin()
-        outcome = yield from self._search()
+        outcome = self._cleared_in_the_survey() or (yield from self._search())
         # The failures at the edges of a range are what keeps it wide.
-        while self._runs.try_again(_edges(self._findings(outcome))):
+        while self._runs.try_again(_edges(self._bearing.findings(outcome))):
             outcome = yield from self._search()
         was_killed = any(run.reason == KILLED for run in self._runs.all())
         for caveat in outcome.warnings:
             self.journal.note(_CAVEATS[KILLED if was_killed and caveat == "timed_out" else caveat])
         self._record(outcome)
-        yield self._findings(outcome)
+        yield self._bearing.findings(outcome)
 
     def _begin(self) -> None:
         """From the runs that earlier stages have made of these builds, or else with a first."""
@@ -108,13 +115,26 @@ class Stage:
             self._build_ahead(None, 0)
             self._runs.make(self._order[0])
         if choosing.is_open(self.journal):
-            ends = self.line[0], self.line[-1]
-            is_backwards = self.faster != (self.task.request.find == "fix")
-            choosing.choose(Surveyor(self.task, self.source, ends, self.variant, is_backwards))
+            choosing.choose(self._surveyor())
         stages.reuse(self.journal, self.id)
         if not self._runs.all():
             self._build_ahead(None, 0)
             self._runs.make(self._order[0])
+
+    def _surveyor(self) -> Surveyor:
+        is_backwards = self.faster != (self.task.request.find == "fix")
+        ends = self.line[0], self.line[-1]
+        return Surveyor(self.task, self.source, ends, self.variant, is_backwards)
+
+    def _cleared_in_the_survey(self) -> Outcome | None:
+        """Its runs may have been of a few benchmarks, and a search would make whole ones."""
+        has_a_line = self.task.request.threshold is not None
+        if self.evidence or has_a_line or not stages.is_called_the_same(self.journal, self.id):
+            return None
+        if not (ends := self._surveyor().level()):
+            return None
+        drops = {0: 0.0, len(self.line) - 1: -math.log1p(ends.change)}
+        return Outcome("no_regression", ends=ends, drops=drops)
 
     def glance(self, positions: Sequence[int]) -> list[float | None]:
         """With no search: the figures of one whole run of each of these, in this order."""
@@ -126,38 +146,36 @@ class Stage:
         """By whole runs until it is known whether turns will do, and again if they cease to."""
         in_turns = any(run.pair for run in self._runs.all()) and self.task.measurer.takes_turns()
         try:
-            while not (search := (yield from self._loop(in_turns))) or (
-                in_turns and self._is_level_only_in_turns(search)
-            ):
+            while not (outcome := (yield from self._loop(in_turns))):
                 in_turns = not in_turns
         finally:
             if self.task.cluster:
                 self.task.cluster.cancel(lambda _: True)
-        return search.outcome()
+        return outcome
 
-    def _is_level_only_in_turns(self, search: Search) -> bool:
+    def _is_level_only_in_turns(self, outcome: Outcome) -> bool:
         ends = [Arm(self.line[self._order[at]], self.variant) for at in (0, -1)]
-        is_level = search.outcome().verdict == "no_regression" and not self.evidence
+        is_level = outcome.verdict == "no_regression" and not self.evidence
         return is_level and not self.task.measurer.bears_out(self.source, ends)
 
-    def _loop(self, in_turns: bool) -> Generator[Findings, None, Search | None]:
-        """The search at its end; None if runs are to be made in the other way."""
+    def _loop(self, in_turns: bool) -> Generator[Findings, None, Outcome | None]:
+        """None if runs are to be made in the other way."""
         search = Search(len(self.line), self._settings(), self._groups, self._families())
         built = {
             g for g, at in zip(self._groups, self._order, strict=True) if self._runs.is_built(at)
         }
-        is_guided, told = self.weigh is None, self._tell(search, 0, in_turns)
+        search.recall(stages.repeats(self.journal, self.id, in_turns))
+        guides, told = [self._guide, self._guide_to_a_gain], self._tell(search, 0, in_turns)
         shown: Outcome | None = None
         while wanted := self._next(search, costs := self._costs(built), in_turns):
-            if not self.evidence and _has_news(search, shown):
-                yield self._so_far(shown := search.outcome())
+            if not self.evidence and (news := _news(search, shown)):
+                yield self._so_far(shown := news)
             if self._is_spent(costs, wanted[0]):
                 break
             if self._wants_turns(search, costs, in_turns) != in_turns:
                 return None
-            if 0 < wanted[0] < len(self.line) - 1 and not is_guided:
-                is_guided = True
-                self._guide(search, costs)
+            if used := next((guide for guide in guides if guide(search, costs)), None):
+                guides.remove(used)
                 continue
             self._pace.show(search, costs, len(self._runs.all()))
             if arrived := self._build_ahead((search, costs), wanted[0]):
@@ -167,7 +185,8 @@ class Stage:
             with self._pace.timing(len(positions)):
                 self._runs.make_pair(positions) if in_turns else self._runs.make(positions[0])
             told = self._tell(search, told, in_turns)
-        return search
+        outcome = search.outcome()
+        return None if in_turns and self._is_level_only_in_turns(outcome) else outcome
 
     def _next(self, search: Search, costs: Costs, in_turns: bool) -> Sequence[int]:
         if in_turns:
@@ -186,24 +205,37 @@ class Stage:
             return False
         return self.task.measurer.takes_turns()
 
-    def _guide(self, search: Search, costs: Costs) -> None:
-        old, new = (self.journal.median(self.id, at) for at in (0, len(self.line) - 1))
-        if self.weigh and old and new and (weights := self.weigh(costs, new / old - 1)):
-            search.guide([0, *weights[:0:-1]] if self.faster else weights)
+    def _guide(self, search: Search, costs: Costs) -> bool:
+        """False while it isn't time for that."""
+        if not (self.weigh and (span := search.to_guide(costs))):
+            return False
+        low, high = self._bearing.positions(span)
+        old, new = (self.journal.median(self.id, at) for at in (low, high))
+        if old and new and (weights := self.weigh(low, high, new / old - 1, costs)):
+            search.guide(self._bearing.weights(weights))
+        return True
+
+    def _guide_to_a_gain(self, search: Search, costs: Costs) -> bool:
+        if not (self.weigh_gain and (spans := search.to_guide_a_rise(costs))):
+            return False
+        (low, high), (_, step) = map(self._bearing.positions, spans)
+        if weights := self.weigh_gain(low, high, step, costs):
+            search.guide(self._bearing.weights(weights))
+        return True
 
     def _tell(self, search: Search, told: int, in_turns: bool) -> int:
         """Whole runs and turns differ in their noise, so a search hears of one kind only."""
         runs = self._runs.all()
         for at, run in enumerate(runs[told:], told):
             if run.status == "skipped" or not (in_turns or run.pair):
-                search.tell(self._observation(run))
+                search.tell(self._bearing.observation(run))
             elif in_turns and run.pair and at and runs[at - 1].pair == run.pair:
-                search.tell_pair(self._observation(runs[at - 1]), self._observation(run))
+                search.tell_pair(*map(self._bearing.observation, (runs[at - 1], run)))
         return len(runs)
 
     def _so_far(self, outcome: Outcome) -> Findings:
         """With only those steps that further runs are unlikely to move."""
-        found = self._findings(outcome)
+        found = self._bearing.findings(outcome)
         least = _WORTH_TELLING * size(found.ends) if found.ends else math.inf
         steps, mended = (
             [step for step in some if len(step.among) == 1 and size(step.change) > least]
@@ -216,7 +248,9 @@ class Stage:
     def _record(self, outcome: Outcome) -> None:
         """With which candidates differ from the good end, by the strategy's drift-free sizes."""
         settings = {**asdict(self._settings()), "timeout": self.task.request.timeout}
-        steps = sorted((step.position, len(step.among)) for step in self._findings(outcome).steps)
+        steps = sorted(
+            (step.position, len(step.among)) for step in self._bearing.findings(outcome).steps
+        )
         halves = [size(Change(step.change, step.interval)) / 2 for step in outcome.culprits]
         limit, drops = min([settings["min_change"], *halves]), outcome.drops
         if self.task.request.find == "fix":
@@ -247,18 +281,9 @@ class Stage:
                 arrived = cluster.build(source, [needed])
         return [indices[candidate] for candidate in arrived if candidate in indices]
 
-    def _score(self, value: float | None) -> float | None:
-        """The strategy takes higher as better."""
-        return value if not value or self.journal.metric.higher_is_better else 1 / value
-
-    def _observation(self, run: Run) -> Observation:
-        index = len(self.line) - 1 - run.position if self.faster else run.position
-        timed_out = run.status == "timed_out"
-        return Observation(index, self._score(run.value), run.at, timed_out)
-
     def _settings(self) -> Settings:
         request = self.task.request
-        threshold = None if self.evidence else self._score(request.threshold)
+        threshold = None if self.evidence else self._bearing.score(request.threshold)
         smallest = self.least or request.min_change
         if not self.journal.metric.higher_is_better:
             smallest /= 1 + smallest  # a time that grows by 3% is a speed that falls by less
@@ -289,46 +314,3 @@ class Stage:
             builds = builds if builds and not self.source.edition else [self._end_build]
         build = statistics.mean(builds) if builds else self.source.expected_seconds
         return Costs(build, statistics.mean(runs or [1.0]), frozenset(built))
-
-    def _change(self, found: Change | None) -> Change | None:
-        """From the strategy's terms into the metric's unit and the history's order."""
-        if found and not self.journal.metric.higher_is_better:
-            found = flipped(found)
-        return flipped(found) if found and self.faster else found
-
-    def _cost(self, position: int) -> float:
-        """The time for a unit of work, or the bytes; 0 if no run gave a figure."""
-        score = self._score(self.journal.median(self.id, position))
-        return 1 / score if score else 0.0
-
-    def _step(self, shift: Shift, confidence: float = 0.0) -> Step:
-        low, high = sorted(self._order[index] for index in (shift.last_good, shift.candidates[-1]))
-        change = self._change(Change(shift.change, shift.interval))
-        assert change
-        among = tuple(self.line[low + 1 : high + 1])
-        where = (self.source, self.id, self.variant, self.line[low], among, self.line[-1], low + 1)
-        added = self._cost(self._order[shift.last_good]) * abs(1 / max(1 + shift.change, 1e-12) - 1)
-        return Step(*where, change, confidence, added, self._cost(len(self.line) - 1))
-
-    def _findings(self, outcome: Outcome) -> Findings:
-        steps = [self._step(culprit, culprit.confidence) for culprit in outcome.culprits]
-        rises = {rise.candidates[0]: self._step(rise) for rise in outcome.rises}
-        mended = [
-            replace(self._step(step, step.confidence), cancelled_by=rises[step.mended_by[0]])
-            for step in outcome.mended
-        ]
-        suspects = sorted(self._order[index] for index in outcome.suspects or ())
-        return Findings(
-            outcome.verdict,
-            sorted(steps, key=lambda step: step.position),
-            stage=self.id,
-            ends=self._change(outcome.ends),
-            suspects=[self.line[position].rev for position in suspects],
-            reason=outcome.reason,
-            runs_to_settle=outcome.runs_to_settle,
-            mended=mended,
-            rises=list(rises.values()),
-            slides=list(map(self._step, outcome.slides)),
-            line=self.line,
-            source=self.source,
-        )

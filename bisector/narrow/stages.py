@@ -1,8 +1,10 @@
 """What a stage is known by in the journal, and which runs it shares with other stages."""
 
+import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import groupby, takewhile
 
 from bisector.candidates.source import Candidate, Source
 from bisector.core.cache import digest
@@ -59,6 +61,15 @@ def reuse(journal: Journal, name: str) -> None:
         journal.add(Reused(name, earlier, journal.metric.name))
 
 
+def is_called_the_same(journal: Events, name: str) -> bool:
+    """Whether this stage's ends had a survey, and the latest table clears the judged figure."""
+    ends = journal.stages[name].ends
+    if not any(stage.title == SURVEY and stage.ends == ends for stage in journal.stages.values()):
+        return False
+    rows = (row for table in journal.of(Surveyed)[-1:] for row in table.benchmarks)
+    return any(row["name"] == journal.metric.name and row["status"] == "same" for row in rows)
+
+
 def places(journal: Events, name: str, old: int, new: int) -> dict[str, tuple[int, int]]:
     """Where the builds at these two positions of a stage lie, in every stage that has both."""
     stage, others = journal.stages[name], journal.stages.values()
@@ -82,6 +93,32 @@ def duels(journal: Events, where: Mapping[str, tuple[int, int]], backwards: bool
         else:
             waiting = run
     return found
+
+
+def repeats(journal: Events, name: str, in_turns: bool) -> Iterator[float]:
+    """The noise that its kin had met before this stage began, in runs of one kind."""
+    metric, latest = journal.metric.name, dict[object, float]()
+    runs = (run for run in _before(journal, name) if run.figures.get(metric, 0) > 0)
+    for _, together in groupby(runs, lambda run: run.pair or id(run)):
+        *rival, run = sorted(together, key=lambda run: run.position)
+        if bool(run.pair) != in_turns or bool(rival) != in_turns:
+            continue
+        level = math.log(run.figures[metric])
+        if rival:  # the difference of two pairs varies more than one pair does
+            level = (level - math.log(rival[0].figures[metric])) / math.sqrt(2)
+        builds = run.stage, run.position, *(other.position for other in rival)
+        if builds in latest:
+            yield level - latest[builds]
+        latest[builds] = level
+
+
+def _before(journal: Events, name: str) -> Iterator[Run]:
+    """Of the same kind of build, run in the same way. Those that it reuses it sees for itself."""
+    stage, others = journal.stages[name], journal.stages.values()
+    kin = {one.id for one in others if (one.kind, one.variant) == (stage.kind, stage.variant)}
+    kin.difference_update(*(one.earlier for one in journal.of(Reused) if one.stage == name))
+    earlier = takewhile(lambda event: event is not stage, journal.all)
+    return (event for event in earlier if isinstance(event, Run) and event.stage in kin)
 
 
 def confidence(journal: Events, request: Request) -> float:

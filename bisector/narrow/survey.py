@@ -11,7 +11,7 @@ import numpy as np
 
 from bisector.candidates.source import Candidate, Source
 from bisector.core.events import Run, Surveyed
-from bisector.core.records import BenchmarkRow, Metric
+from bisector.core.records import BenchmarkRow, Change, Metric
 from bisector.measure.measurer import Variant
 from bisector.narrow import stages, suite_figures
 from bisector.narrow.stages import Duel
@@ -93,6 +93,13 @@ class Surveyor:
             if self.followed.is_suite or survey.worse[self.followed.is_minor].any():
                 self._record(self.rows())
         return survey
+
+    def level(self) -> Change | None:
+        """The change in the judged benchmark's speed, if a loss is ruled out."""
+        survey, at = self.survey(), self.followed.names.index(self.journal.metric.name)
+        loss, margin = survey.losses.typical[at], survey.margin[at]
+        interval = math.expm1(-loss - margin), math.expm1(-loss + margin)
+        return Change(math.expm1(-loss), interval) if survey.cleared[at] else None
 
     def _due(self, survey: Survey) -> Flags:
         """The open ones that more duels may yet settle."""

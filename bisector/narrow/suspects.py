@@ -1,9 +1,11 @@
 """The `suspects` shortcut: profile the ends, and weigh each commit by how its diff meets that."""
 
 import statistics
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 
 from bisector.candidates.source import Candidate, Source
 from bisector.core.cache import digest
@@ -24,6 +26,14 @@ _DEARER = 2  # times a run, that a build must cost for two profiles to pay,
 _LEAST_SECONDS = 0.5  # and this much
 _LIBRARY_ONLY = 0.01  # the weight left to a Python commit once the library is known to be the cause
 _LISTED = 10
+
+
+def _are_dear(costs: Costs) -> bool:
+    return costs.build_seconds > max(_LEAST_SECONDS, _DEARER * costs.run_seconds)
+
+
+def _is_long(source: Source, line: Sequence[Candidate]) -> bool:
+    return len(set(map(source.group, line))) >= _FEWEST
 
 
 def _profiles(sides: BothSides) -> list[Evidence]:
@@ -77,35 +87,36 @@ class Suspects:
         self.operators = [line for line in known if "\t" not in line]
 
     def weights(
-        self, source: Source, line: Sequence[Candidate], costs: Costs, change: float
+        self,
+        source: Source,
+        line: Sequence[Candidate],
+        low: int,
+        high: int,
+        change: float,
+        costs: Costs,
     ) -> list[float] | None:
-        """For each candidate of the line: by a search at a smaller size, or else by its diff."""
+        """For the line's candidates from `low` to `high`, which differ by `change`: by a search at
+        a smaller size, or else by their diffs. The others get none."""
         if "suspects" not in self.task.request.shortcuts:
             return None
-        prior = self._by_diffs(source, line, costs, change)
-        size = smaller.size_to_try(self.task, source, self.variant, costs)
-        return (size and smaller.weights(self.task, source, line, size, change, prior)) or prior
+        part = line[low : high + 1]
+        found = self._by_diffs(source, part, costs, change)
+        if size := smaller.size_to_try(self.task, source, self.variant, costs):
+            found = smaller.weights(self.task, source, part, size, change, found) or found
+        return found and [*[0.0] * (low + 1), *found[1:], *[0.0] * (len(line) - high - 1)]
 
     def _by_diffs(
         self, source: Source, line: Sequence[Candidate], costs: Costs, change: float
     ) -> list[float] | None:
         """The report is told which were suspected, and why."""
-        is_dear = costs.build_seconds > max(_LEAST_SECONDS, _DEARER * costs.run_seconds)
-        is_long = len(set(map(source.group, line))) >= _FEWEST
-        pays = is_dear or self.found is not None  # `lean` may have made the profiles already
-        if not (pays and is_long):
+        pays = _are_dear(costs) or self.found is not None  # `lean` may have made the profiles
+        if not (pays and _is_long(source, line)):
             return None
         if self.found is None:
             self.learn(source, (line[0], line[-1]), change)
         if not (found := self.found):
             return None
-        self.task.progress.doing("Reading the commits' diffs")
-        meets, submodules = {}, self.task.project.submodules
-        for at, one in enumerate(line):
-            with suppress(Failure):  # a partial clone may lack the files
-                if one.parent and one.blame:
-                    diff = diffs.with_submodules(submodules, one.parent, one.blame, source.heeds)
-                    meets[at] = clues.meeting(found, diff)
+        meets = {at: clues.meeting(found, diff) for at, diff in self._diffs(source, line)}
         weights = clues.weigh(found, meets)
         for at in weights if self.follows_library else ():
             if source.group(line[at]) == source.group(line[at - 1]):
@@ -114,6 +125,36 @@ class Suspects:
         if order:
             self._explain(found, [(line[at], meets[at]) for at in order], len(meets))
         return [weights.get(at, 0.0) for at in range(len(line))]
+
+    def beside(
+        self,
+        source: Source,
+        line: Sequence[Candidate],
+        low: int,
+        high: int,
+        step: int,
+        costs: Costs,
+    ) -> list[float] | None:
+        """For what wins back the step at that position: those from `low` to `high` that touch its
+        files."""
+        part = line[low : high + 1]
+        is_wanted = "suspects" in self.task.request.shortcuts
+        if not (is_wanted and _are_dear(costs) and _is_long(source, part)):
+            return None
+        of_the_step = self._diffs(source, line[step - 1 : step + 1])
+        own = {path for _, diff in of_the_step for path in diffs.files(diff)}
+        shared = {low + at: own & diffs.files(diff) for at, diff in self._diffs(source, part)}
+        touches = Counter(chain(*shared.values()))
+        return [sum(1 / touches[path] for path in shared.get(at, ())) for at in range(len(line))]
+
+    def _diffs(self, source: Source, line: Sequence[Candidate]) -> Iterator[tuple[int, str]]:
+        """By position, from the second candidate on."""
+        self.task.progress.doing("Reading the commits' diffs")
+        submodules = self.task.project.submodules
+        for at, one in enumerate(line[1:], 1):
+            with suppress(Failure):  # a partial clone may lack the files
+                if one.parent and one.blame:
+                    yield at, diffs.with_submodules(submodules, one.parent, one.blame, source.heeds)
 
     def _explain(
         self, found: list[Clue], suspected: list[tuple[Candidate, list[int]]], among: int

@@ -1,14 +1,14 @@
 """The search: observations in, the next run or the outcome out."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from numbers import Real
 
 from .ledger import Ledger, Span
 from .probes import Probes
 from .records import Costs, Observation, Outcome, Question, Settings, Shift
-from .review import DISMISSED, Review
+from .review import DISMISSED, PLAINER, Review
 from .samples import shuffled
 from .sprint import Sprint
 from .summary import known_bracket, runs_to_settle, summarise
@@ -59,6 +59,31 @@ class Search:
         if len(weights) != self.n or not all(0 <= weight < math.inf for weight in weights):
             raise ValueError(f"weights must be {self.n} numbers, none of them negative")
         self._probes.guide(weights)
+
+    def to_guide(self, costs: Costs) -> Span | None:
+        """Once weights could choose the next cut: the two candidates that show the drop best."""
+        ends = self._ledger.ends
+        if self.is_sprinting(costs):
+            return ends
+        review = self._review()
+        if review.verdict or not review.can_cut(_doubt(costs)) or self._is_a_look(review.focus):
+            return None
+        half = max(review.tree.halves.get(ends, [ends]), key=review.mean.__getitem__)
+        return half if review.mean[half] > PLAINER * review.mean[ends] else ends
+
+    def to_guide_a_rise(self, costs: Costs) -> tuple[Span, Span] | None:
+        """Once the next cut looks for a rise: its gap, and the largest step that it wins back."""
+        review = self._review()
+        if self.is_sprinting(costs) or review.focus not in review.mending.open:
+            return None
+        step = max(review.culprits, key=review.mean.__getitem__)
+        return (review.focus, step) if review.can_cut(_doubt(costs)) else None
+
+    def recall(self, repeats: Iterable[float]) -> None:
+        """Take in what other searches have just seen of this machine's noise: the logarithms of
+        the ratios between runs of one build."""
+        for repeat in repeats:
+            self._ledger.noise.add(repeat)
 
     def tell(self, observation: Observation) -> None:
         """Take in one run or skip, whether or not it was asked for."""
@@ -201,10 +226,12 @@ class Search:
         gap = next(gap for gap in self._review().gaps if gap[0] < index < gap[1])
         return min(gap, key=lambda end: self._ledger.runs[end])
 
+    def _is_a_look(self, gap: Span) -> bool:
+        return gap == self._ledger.ends and not self._ends_differ
+
     def _cut(self, gap: Span, costs: Costs) -> int:
         """A step that was won back shows anywhere before that, so a look for one is unguided."""
-        is_a_look = gap == self._ledger.ends and not self._ends_differ
-        return self._probe(gap, costs, self._unguided if is_a_look else None)
+        return self._probe(gap, costs, self._unguided if self._is_a_look(gap) else None)
 
     def _probe(self, gap: Span, costs: Costs, probes: Probes | None = None) -> int:
         build_cost = costs.build_seconds / (RUNS_TO_JUDGE * max(costs.run_seconds, 1e-9))

@@ -67,11 +67,8 @@ class Survey:
         self._duels = np.vstack([self._duels, duel])
         self.losses = Losses.of(self._duels)
         typical, least = self.losses.typical, self.least
-        # Any of them may seem to have moved by luck, so all share that risk.
-        shared = self.risk / len(least)
         for sign, found in ((1, self.worse), (-1, self.better)):
-            is_large = sign * typical >= LARGE * least
-            found |= self._exceeds(sign, REAL * least, shared, is_large & ~found)
+            found |= self._have_moved(sign, (sign * typical >= LARGE * least) & ~found)
             found &= sign * typical >= (LARGE + REAL) / 2 * least
         # Only one that is barely worse is ever cleared wrongly, so those that look it share this.
         is_small = (typical < least) & ~self.worse
@@ -99,12 +96,26 @@ class Survey:
         needed: Floats = self.losses.duels * (self.losses.margin(self.risk / LOOKS) / room) ** 2
         return needed
 
+    def _have_moved(self, sign: int, among: Flags) -> Flags:
+        """Any benchmark may seem to by luck, so all share the risk. Their signs alone then take
+        many duels, and a change that stands out from all others' noise is let off some."""
+        limit, shared = REAL * self.least, self.risk / len(self.least)
+        sure = self._exceeds(sign, limit, shared, among)
+        # Each further duel is a further look with half the chance, so all come to twice the first.
+        if among.any() and len(self._duels) >= math.log2(2 / self.risk):
+            plain = _stands_out(sign * self._duels, self.least)
+            sure |= among & plain & self._exceeds_by_interval(sign, limit, shared)
+        return sure
+
+    def _exceeds_by_interval(self, sign: int, limit: Floats, risk: float) -> Flags:
+        return sign * self.losses.typical - self.losses.margin(risk / LOOKS) > limit
+
     def _exceeds(self, sign: int, limit: Floats, risk: float, among: Flags) -> Flags:
         """Whether `sign` times the loss is surely above the limit. Where noise is wild, the signs
         alone may show that before any interval does."""
         chance = np.ones(len(limit))
         chance[among] = _chance_of_signs(sign * self._duels[:, among] - limit[among])
-        by_interval = sign * self.losses.typical - self.losses.margin(risk / LOOKS) > limit
+        by_interval = self._exceeds_by_interval(sign, limit, risk)
         sure: Flags = chance <= np.where(by_interval, risk, risk / (4 * LOOKS))
         return sure
 
@@ -136,6 +147,18 @@ def _chance_of_signs(leads: Floats) -> Floats:
     """Of each column: the chance of so few leads below 0, if each is as likely as not to be."""
     counts, against = np.isfinite(leads).sum(axis=0), (leads <= 0).sum(axis=0)
     return np.array(list(map(_at_most, against.tolist(), counts.tolist())))
+
+
+def _stands_out(losses: Floats, by: Floats) -> Flags:
+    """The columns that lose in every duel, by more than any that doesn't differs in all of its.
+
+    Of the level columns, take the one whose closest duel is the widest. It stops all the others,
+    unless its every duel fell one way, which has the chance of so many heads in a row.
+    """
+    losses = np.nan_to_num(losses)
+    closest, always = abs(losses).min(axis=0), (losses > 0).all(axis=0)
+    plain: Flags = always & (closest > by + closest.max(where=~always, initial=0.0))
+    return plain
 
 
 @cache

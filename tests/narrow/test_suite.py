@@ -11,6 +11,7 @@ from support.repos import Repo
 from bisector.core.events import Run, Surveyed
 from bisector.measure.measurer import Variant
 from bisector.narrow import stages, suite
+from bisector.strategy import Search
 
 NAMES = [f"b{number}" for number in range(12)]
 
@@ -41,6 +42,7 @@ def followed(folder, repo, changes, names=NAMES, ends=(0, -1), **options):
                 for one in known.culprits(known.findings())
             },
             moved={row["name"]: row["status"] for row in table if row["status"] != "same"},
+            verdict=known.verdict(),
             searched=[metric.name for metric in known.searched],
             runs=len(task.journal.of(Run)),
         )
@@ -78,7 +80,9 @@ def test_where_the_bad_end_is_the_older_each_missing_fix_is_named(tmp_path, repo
     assert found.moved == dict.fromkeys(["b0", "b1", "b3"], "slower")
 
 
-def test_the_search_of_a_level_suite_starts_from_the_runs_of_its_table(tmp_path, repo):
-    found = followed(tmp_path, repo, {})
-    assert (found.blamed, found.moved) == ({}, {})
+def test_a_level_suite_needs_no_run_beyond_those_that_clear_its_table(tmp_path, repo):
+    """Under a filter those are of a few benchmarks, and a search would make whole ones."""
+    with patch.object(Search, "next", side_effect=AssertionError("a search was begun")):
+        found = followed(tmp_path, repo, {})
+    assert (found.verdict, found.moved) == ("no_regression", {})
     assert found.runs <= 2 * 8

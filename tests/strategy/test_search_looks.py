@@ -70,3 +70,26 @@ def test_single_runs_still_do_after_the_ends_have_had_several():
 def test_two_builds_leave_nothing_unexplained():
     outcome = Lab(History(2, {1: 0.1}), NOISY, build_seconds=0).search()
     assert outcome.ends.change == outcome.culprits[0].change
+
+
+def test_weights_are_asked_for_after_the_look_and_for_the_half_with_the_step():
+    def asked(history, seed):
+        engine, lab = Search(65, Settings()), Lab(history, NOISY, seed, 30, 10)
+        while not (span := engine.to_guide(lab.costs())):
+            engine.tell(lab.run(engine.next(lab.costs())))
+        return span
+
+    assert (0, 32) in {asked(History(65, {20: 0.6, 50: 1.55}), seed) for seed in range(6)}
+    assert asked(History(65, {5: 0.5}), 0) == (0, 64)
+
+
+def test_noise_that_is_known_already_shortens_the_proof_only_if_it_is_small():
+    def runs(repeats):
+        engine, lab = Search(2, Settings()), Lab(History(2, {1: 0.7}), QUIET)
+        engine.recall(repeats)
+        while (index := engine.next(CHEAP)) is not None:
+            engine.tell(lab.run(index))
+        assert blamed(engine.outcome()) == [[1]]
+        return len(lab.journal)
+
+    assert runs([0.01, -0.02] * 15) < runs([]) < runs([0.3, -0.4] * 15)

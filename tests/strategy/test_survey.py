@@ -52,6 +52,19 @@ def test_each_is_put_on_its_side_and_its_interval_holds_it():
     assert (abs(survey.losses.typical - losses) < survey.margin).all()
 
 
+@pytest.mark.parametrize("level", [2, 3000])
+def test_plain_losses_take_few_duels_however_large_the_suite(level):
+    survey = surveyed([0.4] * 10 + [0.0] * level, rounds=9)
+    assert survey.worse.tolist() == [True] * 10 + [False] * level
+
+
+def test_a_machine_with_two_speeds_moves_none_by_a_run_of_luck():
+    """Among so many, some are slow in each of their first duels."""
+    survey = surveyed([0.0] * 50_000, "two speeds", rounds=9)
+    assert (survey.losses.typical > 0.29).any()
+    assert not (survey.worse | survey.better).any()
+
+
 def test_one_that_runs_lack_stays_open_and_holds_up_no_other():
     survey = surveyed([0.0, math.nan, 0.5], rounds=12)
     assert survey.open.tolist() == [False, True, False]

@@ -183,6 +183,18 @@ began = time.process_time()
 mx.update({size})
 print("Speed: %.3f samples/sec" % (random.gauss(100, {noise}) / (time.process_time() - began)))
 """
+# As a built-in does, it takes about as long to get ready as it then steps for.
+STEPS = """\
+import random
+import mxnet as mx
+def work(size):
+    {calls}
+    mx.update(size)
+work({size})
+small = int({size} * random.gauss(100, {noise}) / 100 ** 2)
+def step():
+    work(small)
+"""
 _STANDARD = "\n".join(f"#include <{name}>" for name in ("map", "string", "vector"))
 _FOLDERS = ("engine", "executor", "io", "kvstore", "storage", "c_api", "ndarray")
 
@@ -204,6 +216,11 @@ class Costly:
     def script(self, size, noise=0):
         calls = "\n".join(f"mx.nd.{name}({size})" for name in self.operators[: self.named])
         return SCRIPT.format(calls=calls, size=size, noise=noise)
+
+    def steps(self, size, noise):
+        """`noise` is the percent by which one process differs from the next."""
+        calls = "; ".join(f"mx.nd.{name}(size)" for name in self.operators[: self.named])
+        return STEPS.format(calls=calls, size=size, noise=noise)
 
     def mshadow(self, cost=100, revision=0):
         flags = ", ".join(f"k{name}" for name in _TYPES)

@@ -168,14 +168,19 @@ class LeanCommits(Guess, Lean):
                 self._built[replace(candidate, content=None)] = operators, name, folder
                 return folder, record
 
-    def adapt(self, candidate: Candidate, output: str) -> bool:
+    def _as_built(self, candidate: Candidate) -> tuple[Operators, str, LeanPlan]:
         operators, name, _ = self._built[replace(candidate, content=None)]
         plan = self._recalled(name, LeanPlan)
         assert plan
-        asked, lacking = operators.asked_for(output, plan.kept), LeanNeeds()
-        (lacking.linked if _AT_IMPORT.search(output) else lacking.run).update(asked)
-        lacking.types.update(set(LACKED_TYPE.findall(output)) - plan.types)
-        if asked or lacking.types:
+        return operators, name, plan
+
+    def is_lacking(self, candidate: Candidate, output: str) -> bool:
+        operators, _, plan = self._as_built(candidate)
+        return _lacking(plan, operators, output) != LeanNeeds()
+
+    def adapt(self, candidate: Candidate, output: str) -> bool:
+        operators, name, plan = self._as_built(candidate)
+        if (lacking := _lacking(plan, operators, output)) != LeanNeeds():
             self._widen(plan, operators, lacking)
         elif super().adapt(candidate, output):
             return True
@@ -243,8 +248,8 @@ class TrimmedCommits(LeanCommits):
         return replace(lean, idle=plan.dropped, only_idle=True, cold=cold, types=())
 
     def adapt(self, candidate: Candidate, output: str) -> bool:
-        name = self._built[replace(candidate, content=None)][1]
-        if (plan := self._recalled(name, LeanPlan)) and plan.ways and LACKED_TYPE.search(output):
+        _, name, plan = self._as_built(candidate)
+        if plan.ways and LACKED_TYPE.search(output):
             self._remember(name, msgspec.structs.replace(plan, ways=[]))
             return True
         return super().adapt(candidate, output)
@@ -255,6 +260,14 @@ def _first_plan(operators: Operators, needs: LeanNeeds, ways: list[str]) -> Lean
     kept = running | operators.files_for(needs.linked | operators.imported())
     idle = _with_kernels(kept - running)
     return LeanPlan([*ways], kept, operators.dropped(kept), idle, needs.clashing, needs.types)
+
+
+def _lacking(plan: LeanPlan, operators: Operators, output: str) -> LeanNeeds:
+    """What a failed run has asked for, and the plan left out."""
+    asked = operators.asked_for(output, plan.kept)
+    lacking = LeanNeeds(linked=asked) if _AT_IMPORT.search(output) else LeanNeeds(run=asked)
+    lacking.types = set(LACKED_TYPE.findall(output)) - plan.types
+    return lacking
 
 
 def _with_kernels(files: set[str]) -> set[str]:
