@@ -1,8 +1,8 @@
-"""The whole wait beside `git bisect run`'s, on v0.8.0..v0.9.5's costs at about a ninth of the time.
+"""The whole wait beside `git bisect run`'s, on v0.8.0..v0.9.5's costs at a fraction of the time.
 
 Of its 687 commits, the 4th to the 66th can't be measured, the profiler comes with the 109th, and
 the C API changes twice. The 276th moves two pins and costs 37%; the 437th wins back all but 8%.
-Neither diff names what a profile shows, so `suspects` is of no help.
+Neither diff names what a profile shows, but they touch one file. The workload makes steps.
 git is told each commit's true side, and pays for one run of it: noise never misleads it.
 """
 

@@ -117,7 +117,7 @@ def _resume(flags: dict[str, Any]) -> int:
 
 
 def _verify(flags: dict[str, Any]) -> int:
-    out, rev = verify.search_in(Path(str(flags.pop("folder"))).absolute()), flags.pop("rev")
+    out, rev = verify.search_in(Path(str(flags.pop("folder"))).resolve()), flags.pop("rev")
     return _job(verify.as_search(resuming.request_in(out, {"max_time": None, **flags}), rev))
 
 

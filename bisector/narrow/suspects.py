@@ -167,7 +167,7 @@ class Suspects:
             )
             rows.append(Row(name=str(candidate.blame)[:10], before=None, after=why))
         summary = (
-            "Shortcut `suspects`: the ends' profiles point at "
+            "Shortcut `suspects`: the profiles point at "
             f"{', '.join(c.name for c in found)}. "
             f"The {len(suspected)} of {among} commits that touch that code were tried first. This "
             "chose the order only."

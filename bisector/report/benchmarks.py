@@ -48,9 +48,14 @@ def about(report: Report, name: str) -> Report:
 
 
 def views(report: Report) -> list[Report]:
-    """One for each benchmark that had a search of its own."""
+    """One for each benchmark that had a search of its own. Where none has moved, the one that was
+    judged for them all says no more than their table does."""
+    first = report["metric"]["name"]
+    is_level = any(row["name"] == first and row["status"] == "same" for row in rows(report))
+    if report["command"] == "run" and is_level and not report["culprits"]:
+        return []
     others = dict.fromkeys(filter(None, (stage.get("benchmark") for stage in report["stages"])))
-    return [about(report, name) for name in (report["metric"]["name"], *others)]
+    return [about(report, name) for name in (first, *others)]
 
 
 def of_culprit(report: Report, culprit: ReportedCulprit) -> Report:

@@ -42,9 +42,10 @@ def show(report: Report, out: Path, console: Console) -> None:
     _account(console, report)
     for line in answer.details:
         _print(console, line)
-    for chart in _most_telling(main := benchmarks.views(report)[0]):
-        _print(console, "")
-        _chart(console, main, chart)
+    for main in benchmarks.views(report)[:1]:
+        for chart in _most_telling(main):
+            _print(console, "")
+            _chart(console, main, chart)
     if remarks := _remarks(report):
         _print(console, "")
         for line in remarks:
