@@ -94,15 +94,16 @@ def three(folder):
 
 
 def ten(folder):
-    """One commit that slows ten benchmarks of twelve."""
-    bench = MADE_UP.format(seconds=0.2, benchmarks=12)
-    repo = history(folder / "ten", bench, {99: [f"case{n}" for n in range(10)]})
-    suite, one = (
-        total([search(repo, [99], *flags) for _ in range(3)])
-        for flags in ((), ("--metric", "case0"))
-    )
-    print(f"Ten benchmarks, three times. As a suite: {suite}. One of them alone: {one}.")
-    print(f"That is {suite.seconds / one.seconds:.2f} of the time, with a target of 1.")
+    """One commit that slows ten benchmarks. Of twelve, two must also be shown to be level."""
+    for size in (10, 12):
+        bench = MADE_UP.format(seconds=0.2, benchmarks=size)
+        repo = history(folder / str(size), bench, {99: [f"case{n}" for n in range(10)]})
+        suite, one = (
+            total([search(repo, [99], *flags) for _ in range(3)])
+            for flags in ((), ("--metric", "case0"))
+        )
+        print(f"Ten of {size}, three times. As a suite: {suite}. One of them alone: {one}.")
+        print(f"That is {suite.seconds / one.seconds:.2f} of the time, with a target of 1.")
 
 
 def many(folder):

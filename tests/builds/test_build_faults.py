@@ -61,6 +61,7 @@ def test_a_killed_compiler_gets_fewer_jobs(cli, tmp_path):
     assert nothing_is_labelled(cli)
 
 
+@pytest.mark.full
 def test_a_failed_download_in_a_build_stops_the_search(cli, tmp_path, failing_server):
     repo = project(tmp_path / "p", 4, {2: SLOW})
     build = f"[ $(cat work) != 2 ] || git ls-remote {failing_server}/dependency"
@@ -75,6 +76,7 @@ def test_a_build_that_is_terminated_is_tried_again(cli, tmp_path):
     assert cli(*searching(repo, "--build", build)).blamed == [[repo.revs[2]]]
 
 
+@pytest.mark.full
 def test_nproc_is_not_held_to_one_by_a_variable_meant_for_runs(cli, tmp_path):
     repo = project(tmp_path / "p", 1, {1: SLOW})
     cli.env["OMP_NUM_THREADS"] = "1"  # as Dask gives its workers

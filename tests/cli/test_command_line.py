@@ -110,6 +110,7 @@ class TestSettings:
         assert result.report["min_change"] == 0.05
         assert "A=1 B=2" in result.report["workload"]["variables"]
 
+    @pytest.mark.full
     @pytest.mark.parametrize(
         ("text", "words"),
         [
@@ -126,6 +127,7 @@ class TestSettings:
         assert cli("--good", "a", "--bad", "b").refused(words, "mxbisect.toml")
 
 
+@pytest.mark.full
 def test_the_default_folder_is_named_for_the_search_and_ignored_by_git(cli, repo):
     argv = [sys.executable, "-m", "bisector", *map(str, searching(repo, "--repo", "."))]
     for _ in range(2):
@@ -165,6 +167,7 @@ class TestStep:
         argv = ["git", "bisect", "run", *step]
         return subprocess.run(argv, cwd=repo.path, env=env, capture_output=True, text=True).stdout
 
+    @pytest.mark.full
     def test_git_bisect_run(self, cli, repo):
         flags = ["--threshold", "75", "--run", "sh bench.sh", "--build", "[ $(cat work) != 6 ]"]
         assert f"{repo.revs[5]} is the first bad commit" in self.bisect(cli, repo, *flags)
@@ -174,6 +177,7 @@ class TestStep:
         self.bisect(cli, repo, "--threshold", "75", "--run", "sh bench.sh", "--extract", "(")
         assert "git bisect bad" not in repo.git("bisect", "log")
 
+    @pytest.mark.full
     def test_uncommitted_work_is_what_is_judged(self, cli, repo):
         flags = ["step", "--threshold", "75", "--run", "sh bench.sh", "--runner", "local"]
         assert cli(*flags, cwd=repo.path).status == 1
@@ -181,6 +185,7 @@ class TestStep:
         assert cli(*flags, cwd=repo.path).status == 0
 
 
+@pytest.mark.full
 def test_compare_crosses_revisions_with_a_variable_and_an_outside_command(cli, repo):
     flags = ["--repo", repo.path, "--runner", "local", "--run", "echo $F > speed2; sh bench.sh"]
     result = cli(

@@ -49,6 +49,7 @@ def test_a_search_stopped_while_it_looks_for_the_speed_up_has_its_answer(cli, tm
     assert parts == [("culprit", repo.revs[2]), ("speed_up", repo.revs[13]), ("unexplained", None)]
 
 
+@pytest.mark.full
 def test_commits_on_a_slide_are_not_labelled_good(cli, tmp_path):
     slide = {n: {f"speed{n}": 0.98} for n in range(1, 21)}
     repo = project(tmp_path / "p", 24, {**slide, 23: {"speed": 70}}, BENCH)

@@ -33,11 +33,13 @@ def test_ends_that_are_mxnets_still_mean_mxnet(mx, tmp_path):
     )
 
 
+@pytest.mark.full
 def test_dates_mean_mxnets_releases(mx):
     said = mx("--good", "2019-01-01", "--workload", "op", "--runner", "local", "--dry-run").stdout
     assert re.search(r"wheels: 1\.3\.1, .*, 1\.9\.1\n", said)
 
 
+@pytest.mark.full
 def test_dates_mean_commits_of_the_main_line(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2019-01-01T12:00Z")
     repo, revs = project(tmp_path / "p", 0), []
@@ -96,6 +98,7 @@ def test_check_passes_at_once_where_nothing_that_matters_changed(cli, branch, fi
     assert "nothing was measured" in (cli.out / "report.md").read_text()
 
 
+@pytest.mark.full
 def test_check_passes_a_branch_that_is_only_behind(cli, branch):
     branch.filler(2)
     result = check(cli, branch)
@@ -103,6 +106,7 @@ def test_check_passes_a_branch_that_is_only_behind(cli, branch):
     assert result.report["counts"]["runs"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("as_github_merges_it", [False, True])
 def test_check_names_the_commit_in_the_jobs_summary(cli, branch, tmp_path, as_github_merges_it):
     branch.filler(2)
@@ -117,6 +121,7 @@ def test_check_names_the_commit_in_the_jobs_summary(cli, branch, tmp_path, as_gi
     assert culprit[:10] in (tmp_path / "summary").read_text()
 
 
+@pytest.mark.full
 def test_check_says_when_it_is_not_settled_or_lacks_the_base(cli, branch):
     branch.filler(1)
     assert check(cli, branch, "--build", "sleep 9", "--max-time", "1s").status == 4

@@ -118,6 +118,7 @@ def test_a_finished_search_is_not_measured_again(cli, tmp_path):
     assert cli("report", cli.out).report == first
 
 
+@pytest.mark.full
 def test_out_of_time_says_what_is_known_and_can_go_on(cli, tmp_path):
     repo = project(tmp_path / "p", 12, {9: SLOW})
     gate = tmp_path / "gate"
@@ -149,6 +150,7 @@ def test_another_search_is_not_mixed_in(cli, tmp_path):
     assert (cli.out / "journal.jsonl").read_bytes() == journal
 
 
+@pytest.mark.full
 def test_two_searches_do_not_share_a_folder(cli, tmp_path):
     repo = project(tmp_path / "p", 4, {3: SLOW})
     process, _ = hanging(cli, repo, [])

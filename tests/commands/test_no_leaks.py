@@ -101,6 +101,7 @@ def test_none_is_shown_before_a_search(cli, tmp_path, words):
     assert "REDACTED" in result.text and "made-up-" not in result.text
 
 
+@pytest.mark.full
 def test_a_clone_logs_in_and_keeps_no_login(cli, tmp_path):
     repo = project(tmp_path / "p", 0)
     login = "Basic " + base64.b64encode(f"tester:{TYPED}".encode()).decode()

@@ -42,6 +42,7 @@ def test_a_changed_variable_unless_it_is_said_not_to_matter(cli, repo):
     assert ends == [(100, False), (100, True), (300, False)]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["LINES", slow("WINDOW_SIZE")])
 def test_a_variable_that_looks_like_a_terminals(cli, tmp_path, name):
     repo = project(tmp_path / "p", 1, {1: {"build.sh": f"echo ${name} > speed2"}})
@@ -52,6 +53,7 @@ def test_a_variable_that_looks_like_a_terminals(cli, tmp_path, name):
         assert result.report["measurements"][0]["values"] == [pytest.approx(100 * value, 0.02)] * 2
 
 
+@pytest.mark.full
 def test_a_file_that_is_edited_during_a_build(cli, tmp_path):
     repo, level = project(tmp_path / "p", 0), tmp_path / "level"
     level.write_text("1\n")
@@ -98,6 +100,7 @@ def test_a_skip_that_is_taken_back(cli, repo):
     assert cli(*searching(repo, *QUIET)).blamed == [[repo.revs[5]]]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("commit", [0, slow(4), 5, slow(8)])
 def test_a_build_that_fails_once_decides_nothing(cli, tmp_path, repo, commit):
     build = f"! {{ [ $(cat work) = {commit} ] && mkdir {tmp_path}/failed; }}"
@@ -124,6 +127,7 @@ def test_real_data_after_dummy_data_is_another_comparison(mx):
     assert dummy.out != real.out and "Resuming" not in real.text
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("damage", ["{}", *map(slow, ["[]", '{"size": 1}', "delete"]), "edit"])
 def test_a_damaged_entry_of_the_cache_is_made_again(cli, tmp_path, damage):
     repo = project(tmp_path / "p", 1, {1: {"speed": 50}})

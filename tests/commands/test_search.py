@@ -60,6 +60,7 @@ def test_kinds_of_clone(cli, tmp_path, kind):
     assert sorted(clone.rglob("*")) == before
 
 
+@pytest.mark.full
 def test_no_regression_gives_both_figures(cli, tmp_path):
     result = cli(*searching(project(tmp_path / "p"), "--json"))
     report = json.loads(result.stdout)
@@ -67,6 +68,7 @@ def test_no_regression_gives_both_figures(cli, tmp_path):
     assert [round(report["ends"][f"{end}_value"], -1) for end in ("good", "bad")] == [100, 100]
 
 
+@pytest.mark.full
 def test_two_culprits_share_the_loss(cli, tmp_path):
     repo = project(tmp_path / "p", 16, {4: SLOW, 11: {"speed2": 0.25}})
     result = cli(*searching(repo))
@@ -76,12 +78,14 @@ def test_two_culprits_share_the_loss(cli, tmp_path):
     assert f"{repo.revs[11]} is the first bad commit" in repo.replay(cli.out)
 
 
+@pytest.mark.full
 def test_a_slide_blames_nobody(cli, tmp_path):
     repo = project(tmp_path / "p", 40, {i: {"speed": 100 * 0.99**i} for i in range(1, 41)})
     result = cli(*searching(repo))
     assert (result.blamed, result.report["verdict"]) == ([], "gradual")
 
 
+@pytest.mark.full
 def test_a_culprit_among_broken_commits_is_a_range(cli, tmp_path):
     repo = project(tmp_path / "p", 12, {5: {"broken": 1}, 6: SLOW, 8: {"broken": None}})
     build = "if [ -e broken ]; then echo 'x.c:1: error: no <b>such</b> name'; exit 1; fi"
@@ -95,12 +99,14 @@ def test_a_culprit_among_broken_commits_is_a_range(cli, tmp_path):
     assert skipped and all(row["value"] is None for row in skipped)
 
 
+@pytest.mark.full
 def test_skip_leaves_commits_unbuilt(cli, tmp_path):
     repo = project(tmp_path / "p", 8, {4: SLOW})
     result = cli(*searching(repo, "--skip", f"{repo.revs[2]}..{repo.revs[4]}"))
     assert result.blamed == [repo.revs[3:6]]
 
 
+@pytest.mark.full
 def test_lower_is_better_with_a_fixed_line(cli, tmp_path):
     repo = project(tmp_path / "p", changes={9: {"speed": 200}})
     flags = ["--extract", r"Speed: (\S+)", "--lower-is-better", "--threshold", "150"]
@@ -110,12 +116,14 @@ def test_lower_is_better_with_a_fixed_line(cli, tmp_path):
     assert result.report["threshold"] == {"value": 150, "fixed": True}
 
 
+@pytest.mark.full
 def test_a_line_that_does_not_separate_the_ends(cli, tmp_path):
     result = cli(*searching(project(tmp_path / "p", changes={9: SLOW}), "--threshold", "20"))
     assert result.status in (3, 4) and not result.report["culprits"]
     assert "doesn't separate the ends" in result.text
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("ends", [("v1.0", "main"), ("main", "v1.0")])
 def test_finds_a_fix(cli, tmp_path, ends):
     repo = project(tmp_path / "p", changes={5: {"speed": 300}})
@@ -124,6 +132,7 @@ def test_finds_a_fix(cli, tmp_path, ends):
     assert result.report["culprits"][0]["change"] == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.full
 def test_only_the_paths_that_matter_are_built(cli, tmp_path):
     repo = project(tmp_path / "p", 20, {4: {"src/a": 1}, 13: {"src/speed": 0.5}, 17: {"src/a": 2}})
     result = cli(*searching(repo, "--paths", "src", "--build", "true", "--evidence", "none"))
@@ -132,6 +141,7 @@ def test_only_the_paths_that_matter_are_built(cli, tmp_path):
     assert result.report["counts"]["builds"] <= 5  # one of them the real parent
 
 
+@pytest.mark.full
 def test_another_figure_that_got_worse_is_pointed_out(cli, tmp_path):
     bench = """echo 'MXBISECT_RESULT {"figures": {"throughput": 5, "init": '$(cat speed)'}}'"""
     repo = project(tmp_path / "p", 4, {2: {"speed": 200}}, bench)
@@ -143,6 +153,7 @@ def test_another_figure_that_got_worse_is_pointed_out(cli, tmp_path):
     assert cli(*words.stdout.splitlines()[1:]).blamed == [[repo.revs[2]]]
 
 
+@pytest.mark.full
 def test_patches_and_cherry_picks_are_carried(cli, tmp_path):
     repo = project(tmp_path / "p", 8, {1: {"broken": 1}, 4: SLOW})
     fix = repo.commit({"broken": None})
@@ -156,6 +167,7 @@ def test_patches_and_cherry_picks_are_carried(cli, tmp_path):
     )
 
 
+@pytest.mark.full
 def test_prepared_data_reaches_every_checkout(cli, tmp_path, runner):
     repo = project(tmp_path / "p", 4, {2: SLOW})
     prepare = 'mkdir data; echo 1 > data/set; echo once >> "$MXBISECT_DATA/count"'
@@ -168,6 +180,7 @@ def test_prepared_data_reaches_every_checkout(cli, tmp_path, runner):
     assert (cli.out / "work/data/count").read_text() == "once\n"
 
 
+@pytest.mark.full
 def test_a_checkout_is_never_taken_for_another_that_agrees_in_the_paths_that_matter(cli, tmp_path):
     first = project(tmp_path / "first", 2, {1: {"src/a": 1}})
     second = project(tmp_path / "second", 2, {1: SLOW, 2: {"src/a": 2}})
@@ -176,11 +189,13 @@ def test_a_checkout_is_never_taken_for_another_that_agrees_in_the_paths_that_mat
     assert cli(*searching(second, "--paths", "src", good="main^")).status == 3
 
 
+@pytest.mark.full
 def test_a_change_outside_the_paths_that_matter_blames_nobody(cli, tmp_path):
     result = cli(*searching(project(tmp_path / "p", 3, {2: SLOW}), "--paths", "bench.sh"))
     assert (result.status, result.report["culprits"]) == (4, [])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("own_fault", [False, True])
 def test_a_commit_is_not_blamed_for_where_a_patch_stops_applying(cli, tmp_path, own_fault):
     repo = project(tmp_path / "p", 5, {3: {"speed": "100.0", "speed2": 0.25 if own_fault else 1}})

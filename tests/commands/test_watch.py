@@ -36,6 +36,7 @@ def test_the_first_night_of_a_suite_follows_every_benchmark(cli, tmp_path, watch
     )
 
 
+@pytest.mark.full
 def test_two_calls_at_once_tell_a_culprit_once(cli, repo, watch):
     assert told(watch()) == (0, [])
     culprit = repo.commit({"speed": 50})

@@ -31,6 +31,7 @@ def test_the_one_whose_loops_change_is_tried_first(cli, tmp_path, slow, other):
     assert set(runs) == {slow}
 
 
+@pytest.mark.full
 def test_a_small_change_in_the_wrong_one_is_not_looked_into(cli, tmp_path):
     path, runs = search(cli, tmp_path, wrong={"speed": 9.6, "copy.h": LOOP}, right={"speed": 5})
     assert (runs[0], path) == ("wrong", "right")

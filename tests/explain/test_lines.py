@@ -72,6 +72,7 @@ def test_hunks_that_need_one_another(cli, tmp_path, edits, count):
     assert "+new" not in lines["text"]
 
 
+@pytest.mark.full
 def test_where_the_revert_conflicts_the_lines_are_reverted(cli, tmp_path):
     _, result, _ = searched(
         cli, tmp_path, {22: "cost 2"}, "--evidence", "all", later={3: "rewritten"}

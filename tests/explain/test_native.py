@@ -107,6 +107,7 @@ def test_max_pooling_names_the_kernel_and_the_stripped_library(mx):
     assert "while [unnamed code] (libmxnet.so) went" in found["summary"]
 
 
+@pytest.mark.full
 def test_steps_that_do_not_apply_are_left_out(cli, tmp_path):
     result = cli(*searching(project(tmp_path / "p", 1, {1: {"speed": 50}}), "--evidence", "all"))
     assert [item["step"] for item in result.report["evidence"]] == ["lines", "revert"]

@@ -27,6 +27,7 @@ def test_a_command_that_sets_pythonpath_is_profiled(cli, tmp_path):
     assert "(lib.py)" in result.evidence("functions")["summary"]
 
 
+@pytest.mark.full
 def test_a_cost_that_became_quadratic(cli, tmp_path):
     bench = (
         'awk -v n="$N" -v p=%d \'BEGIN { printf "took %%.6f s\\n", 0.01 + (n / 10) ^ p / 100 }\''

@@ -40,6 +40,7 @@ def test_a_pin_under_a_pull_request_or_no_ref_at_all(cli, tmp_path, ref):
     assert result.report["culprits"][0]["submodule"]["first_bad"] == repo.slow
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("where", ["clone", "global"])
 def test_instead_of_leads_to_a_local_mirror(cli, tmp_path, where):
     repo = Pinned(tmp_path, GONE)
@@ -49,6 +50,7 @@ def test_instead_of_leads_to_a_local_mirror(cli, tmp_path, where):
     assert cli(*searching(repo)).blamed == [[repo.culprit]]
 
 
+@pytest.mark.full
 def test_what_the_users_clone_has_is_used(cli, tmp_path):
     repo = Pinned(tmp_path)
     repo.git("submodule", "update", "--init")
@@ -56,12 +58,14 @@ def test_what_the_users_clone_has_is_used(cli, tmp_path):
     assert cli(*searching(repo)).blamed == [[repo.culprit]]
 
 
+@pytest.mark.full
 def test_a_url_that_moved_later_serves_the_old_commits_too(cli, tmp_path):
     repo = Pinned(tmp_path, tmp_path / "old-home/dep")
     repo.commit({".gitmodules": gitmodules(dep="../dep")})
     assert cli(*searching(repo)).blamed == [[repo.culprit]]
 
 
+@pytest.mark.full
 def test_nested_submodules_are_checked_out(cli, tmp_path):
     repo, inner = Pinned(tmp_path), Repo(tmp_path / "inner")
     pin = inner.commit({"speed": 0.25})
@@ -71,6 +75,7 @@ def test_nested_submodules_are_checked_out(cli, tmp_path):
     assert cli(*searching(repo)).blamed == [[repo.culprit], [second]]
 
 
+@pytest.mark.full
 def test_an_unreachable_server_is_no_verdict_on_a_commit(cli, tmp_path):
     assert cli(*searching(Pinned(tmp_path, GONE))).refused("Could not fetch submodule dep")
     assert not cli.events("run")

@@ -23,6 +23,7 @@ def test_either_hash_whatever_the_default(cli, tmp_path, monkeypatch, made, then
     assert result.blamed == [[culprit]] and len(culprit) == (64 if made == "sha256" else 40)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("by_url", [False, True])
 def test_bare_repositories_only_when_named(cli, tmp_path, by_url):
     repo = project(tmp_path / "p", 4, SLOW)
@@ -32,6 +33,7 @@ def test_bare_repositories_only_when_named(cli, tmp_path, by_url):
     assert cli(*searching(repo, "--repo", where)).blamed == [[repo.revs[3]]]
 
 
+@pytest.mark.full
 def test_a_submodule_that_can_not_be_reached_is_not_lost_and_can_be_left_out(cli, tmp_path):
     modules = {".gitmodules": gitmodules(manual=tmp_path / "nowhere")}
     repo = project(tmp_path / "p", 0)
@@ -43,6 +45,7 @@ def test_a_submodule_that_can_not_be_reached_is_not_lost_and_can_be_left_out(cli
     assert cli(*searching(repo, "--ignore", "manual", good="start")).blamed == [[culprit]]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "utf-8"])
 def test_a_patch_as_powershell_saves_it(cli, tmp_path, encoding):
     repo = project(tmp_path / "p", 4, SLOW)

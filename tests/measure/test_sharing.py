@@ -141,6 +141,7 @@ def test_a_change_that_turns_hide_is_noticed_and_noise_is_not_taken_for_one():
     assert kept > 0.96 and trials < 2.5
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("waiting", "longest"),
     [

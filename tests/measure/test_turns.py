@@ -80,6 +80,7 @@ def test_a_file_that_defines_step_takes_turns_each_with_its_own_files(cli, repo)
     assert sum(count >= 5 for count in pauses) >= len(paired(cli)) * 0.9
 
 
+@pytest.mark.full
 def test_a_command_is_sliced_with_its_children(cli, repo, runner):
     result = cli(*searching(repo, *QUIET, *runner, run=f"({SPIN}); true"))
     assert result.blamed == [[repo.revs[3]]] and len(paired(cli)) > 10, result.text
@@ -131,6 +132,7 @@ def test_whole_runs_can_be_asked_for(cli, repo):
     assert cli(*searching(repo, *QUIET, "--pairing", "runs", run=SPIN)).blamed and not paired(cli)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_no_stopped_process_is_left_behind(cli, repo, runner, number):
     def ours():

@@ -42,6 +42,7 @@ def test_a_merge_whose_sides_are_both_fast_is_the_culprit(cli, tmp_path):
     assert f"{merge} is the first bad commit" in repo.replay(cli.out)
 
 
+@pytest.mark.full
 def test_an_unrelated_repository_that_was_merged_is_never_built(cli, tmp_path):
     repo = begin(tmp_path)
     repo.git("switch", "-q", "--orphan", "other")
@@ -65,6 +66,7 @@ def release_branch(tmp_path, files):
     return repo
 
 
+@pytest.mark.full
 def test_the_merge_base_is_measured(cli, tmp_path):
     repo = release_branch(tmp_path, {"harmless": 1})
     culprit = repo.commit(SLOW)
@@ -73,6 +75,7 @@ def test_the_merge_base_is_measured(cli, tmp_path):
     assert cli.events("run", rev=repo.base)
 
 
+@pytest.mark.full
 def test_a_slow_base_names_the_fix_that_the_bad_end_lacks(cli, tmp_path):
     repo = release_branch(tmp_path, {"speed": 200})
     result = cli(*searching(repo, good="release"))
@@ -80,6 +83,7 @@ def test_a_slow_base_names_the_fix_that_the_bad_end_lacks(cli, tmp_path):
     assert result.report["culprits"][0]["cause"] == "missing_fix"
 
 
+@pytest.mark.full
 def test_a_fix_that_both_branches_have_is_not_blamed(cli, tmp_path):
     repo = release_branch(tmp_path, {"speed": 200})
     repo.git("cherry-pick", repo.backport)
@@ -89,6 +93,7 @@ def test_a_fix_that_both_branches_have_is_not_blamed(cli, tmp_path):
     assert cli(*searching(repo, good="release")).blamed == [[culprit]]
 
 
+@pytest.mark.full
 def test_a_base_that_does_not_run_is_got_round(cli, tmp_path):
     repo = release_branch(tmp_path, {"harmless": 1})
     culprit = repo.commit(SLOW)
@@ -96,6 +101,7 @@ def test_a_base_that_does_not_run_is_got_round(cli, tmp_path):
     assert cli(*searching(repo, good="release", run=run)).blamed == [[culprit]]
 
 
+@pytest.mark.full
 def test_a_revert_that_does_not_help_is_refuted(cli, tmp_path):
     repo = begin(tmp_path)
     culprit = repo.commit({"first": 1})
@@ -106,6 +112,7 @@ def test_a_revert_that_does_not_help_is_refuted(cli, tmp_path):
     assert result.report["culprits"][0]["revert"] == "refuted"
 
 
+@pytest.mark.full
 def test_a_good_end_that_came_in_by_a_merge(cli, tmp_path):
     repo = release_branch(tmp_path, {"speed": 200})
     repo.merge("release")
@@ -114,6 +121,7 @@ def test_a_good_end_that_came_in_by_a_merge(cli, tmp_path):
     assert cli(*searching(repo, good="release")).blamed == [[culprit]]
 
 
+@pytest.mark.full
 def test_a_merged_commit_that_the_main_line_had_already_is_not_blamed(cli, tmp_path):
     repo = begin(tmp_path)
     repo.git("checkout", "-qb", "topic")
@@ -126,6 +134,7 @@ def test_a_merged_commit_that_the_main_line_had_already_is_not_blamed(cli, tmp_p
     assert cli(*searching(repo, good=good)).blamed == [[culprit]]
 
 
+@pytest.mark.full
 def test_a_merged_commit_that_the_merge_dropped_is_not_blamed(cli, tmp_path):
     repo = begin(tmp_path)
     repo.git("checkout", "-qb", "topic")
@@ -149,6 +158,7 @@ def two_releases(tmp_path):
     return repo
 
 
+@pytest.mark.full
 def test_a_release_means_its_tag_and_not_a_branch(cli, two_releases):
     flags = searching(two_releases, good="v1.2.0", bad="1.3.0")
     assert cli(*flags).blamed == [[two_releases.culprit]]

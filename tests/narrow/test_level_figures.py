@@ -38,6 +38,7 @@ def test_units_and_directions_are_understood(cli, tmp_path, fast, slow, flags):
     assert result.blamed == culprit
 
 
+@pytest.mark.full
 def test_units_that_can_not_be_converted_are_never_compared(cli, tmp_path):
     result, _ = printing(cli, tmp_path, "12.5 batches/s", "400.5 images/s")
     assert result.refused("can't be turned into batches/s")
@@ -62,6 +63,7 @@ def test_a_bare_number_that_grows_with_the_process_is_a_time(cli, tmp_path, comm
     assert result.status == 0 and "15 times slower" in result.text
 
 
+@pytest.mark.full
 def test_a_tail_that_alone_doubles_is_searched(cli, tmp_path):
     said = "p50: 1.000 ms\np99: {}.000 ms"
     result, culprit = printing(cli, tmp_path, said.format(3), said.format(6))
@@ -89,11 +91,13 @@ def test_numbered_benchmarks_are_not_taken_for_one(cli, tmp_path):
     assert (result.blamed, result.report["metric"]["name"]) == (culprit, "case 4")
 
 
+@pytest.mark.full
 def test_too_few_digits_clear_nothing(cli, tmp_path):
     result, _ = printing(cli, tmp_path, "time: 0.04 s", "time: 0.04 s ")
     assert result.doubts("too few digits", "25%")
 
 
+@pytest.mark.full
 def test_a_number_that_moved_in_output_that_was_not_understood(cli, tmp_path):
     fast, slow = "score of the kernel 4100 pts", "score of the kernel 1300 pts"
     repo = project(tmp_path / "p", 2, {1: {"said": fast}, 2: {"said": slow}})

@@ -27,6 +27,7 @@ def test_nothing_is_cleared_and_the_commit_is_named(cli, tmp_path, run, cause):
     assert result.doubts(cause, f"That changed at {revs[4]}", f"--bad {revs[3]}")
 
 
+@pytest.mark.full
 def test_a_commit_that_doubles_the_work_is_not_blamed(cli, tmp_path):
     run = "n=$(cat rows 2>/dev/null || echo 1); echo kept ${n}00 rows; echo took $n.000 s"
     result, revs = search(cli, tmp_path, {4: {"rows": 3}}, run)
@@ -55,6 +56,7 @@ def test_two_ends_that_crash_alike_are_not_cleared(cli, tmp_path):
     assert result.doubts("Only a crash was timed", "KeyError")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("run", "cause"),
     [

@@ -40,6 +40,7 @@ def test_each_one_that_regressed_is_blamed_on_its_commit(cli, tmp_path):
     assert cli("resume", cli.out).report["counts"]["runs"] == runs
 
 
+@pytest.mark.full
 def test_none_is_picked_for_its_luck(cli, tmp_path):
     result = cli(*searching(project(tmp_path / "p", 3, bench=BENCH)))
     assert result.status == 3 and set(statuses(result).values()) == {"same"}
@@ -63,6 +64,7 @@ def test_a_comparison_shows_the_one_that_moved_most(cli, tmp_path):
     assert result.report["measurements"][1]["step"] == "faster"
 
 
+@pytest.mark.full
 def test_each_metric_that_is_given_is_judged_and_no_other(cli, tmp_path):
     repo = project(tmp_path / "p", 4, {1: {"cost8": 3}, 3: {"cost32": 1.5}}, BENCH)
     flags = ["--metric", "batch 3*", "--metric", "batch 1", "--evidence", "none"]

@@ -212,6 +212,7 @@ def test_suspects_are_built_first_and_never_change_the_answer(
     assert first[0]["after"] == "its diff has parse"
 
 
+@pytest.mark.full
 def test_what_wins_a_step_back_is_first_looked_for_in_its_files(tmp_path):
     repo = Repo(tmp_path / "repo")
     revs = [repo.commit({"hot" if at in (9, 50) else "other": at}) for at in range(65)]
@@ -235,6 +236,7 @@ def test_what_wins_a_step_back_is_first_looked_for_in_its_files(tmp_path):
     assert len({at for at in built("plain", shortcuts=[]) if 32 < at < 64}) > 3
 
 
+@pytest.mark.full
 def test_commits_that_would_fail_to_import_as_another_did_are_not_built(cli, tmp_path):
     broken = "raise ImportError('the rewrite is half done')"
     changes = {1: {"lib.py": ""}, 5: {"lib.py": broken}, 20: {"speed": 50}, 36: {"lib.py": ""}}
@@ -247,6 +249,7 @@ def test_commits_that_would_fail_to_import_as_another_did_are_not_built(cli, tmp
     assert list(reasons.values()).count("did not run") == 3 < len(reasons)
 
 
+@pytest.mark.full
 def test_a_large_drop_with_cheap_builds_takes_few_runs(cli, tmp_path):
     repo = project(tmp_path / "p", 64, {41: {"speed": 30}}, BENCH)
     result = cli(*searching(repo, *QUIET))

@@ -35,6 +35,7 @@ def test_an_editable_install_gives_way_to_the_candidate(cli, tmp_path):
     assert result.blamed == [[repo.revs[5]]]
 
 
+@pytest.mark.full
 def test_an_installed_copy_is_named(cli, tmp_path):
     repo = library(tmp_path, "src/fast")
     shutil.copytree(repo.path / "src", tmp_path / "site-packages")
@@ -49,11 +50,13 @@ def test_a_file_read_from_the_working_copy_is_named(cli, tmp_path):
     assert result.doubts(f"they read {repo.path}/speed")
 
 
+@pytest.mark.full
 def test_a_workload_that_needs_nothing_of_the_candidate_clears_nothing(cli, tmp_path, runner):
     repo = project(tmp_path / "p", 4, {2: {"speed": 25}})
     assert cli(*searching(repo, *runner, run="echo 100.25 img/s")).doubts("every file", "spoiled")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("also_reads", ["", "test $(cat work) -ge 0 && "])
 def test_a_build_that_installs_outside_its_tree_clears_nothing(cli, tmp_path, also_reads):
     repo, prefix = project(tmp_path / "p", 8, {3: {"speed": 25}}), tmp_path / "prefix"
@@ -62,6 +65,7 @@ def test_a_build_that_installs_outside_its_tree_clears_nothing(cli, tmp_path, al
     assert result.doubts("The last build serves" if also_reads else "don't depend")
 
 
+@pytest.mark.full
 def test_a_level_history_is_cleared_with_one_more_build_at_most(cli, tmp_path):
     result = cli(*searching(project(tmp_path / "p"), "--build", "cp speed speed2"))
     assert (result.status, result.report["doubt"]) == (3, None)
@@ -85,6 +89,7 @@ def encrypted(repo):
     return "filter=git-crypt"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("set_up", "program"), [(encoded, "tr"), (in_lfs, "git-lfs"), (encrypted, "git-crypt")]
 )
@@ -101,6 +106,7 @@ def test_files_are_checked_out_through_the_clones_filters(cli, tmp_path, set_up,
     assert cli(*searching(repo, *QUIET, good="start")).blamed == [[culprit]]
 
 
+@pytest.mark.full
 def test_every_commit_is_built_and_run_at_one_path(cli, tmp_path, runner):
     by_path = "pwd | cksum | awk '{ print 0.9 + $1 % 21 / 100 }' > speed-of-path\n"
     repo = project(tmp_path / "p", 12, {7: {"speed": 80}}, by_path + BENCH)
@@ -110,17 +116,20 @@ def test_every_commit_is_built_and_run_at_one_path(cli, tmp_path, runner):
     assert result.report["culprits"][0]["change"] == pytest.approx(-0.2, abs=0.015)
 
 
+@pytest.mark.full
 def test_a_small_step_that_a_second_build_lacks_blames_nobody(cli, tmp_path):
     repo = project(tmp_path / "p", 1)
     unlucky = f"if [ $(cat work) = 1 ] && mkdir {tmp_path}/once; then echo 0.93 > speed2; fi"
     assert cli(*searching(repo, "--build", unlucky)).doubts("built afresh")
 
 
+@pytest.mark.full
 def test_a_small_step_that_a_second_build_has_is_blamed(cli, tmp_path):
     repo = project(tmp_path / "p", 4, {3: {"speed": 93}})
     assert cli(*searching(repo, "--build", "true", *QUIET)).blamed == [[repo.revs[3]]]
 
 
+@pytest.mark.full
 def test_an_ignored_commit_that_matters_is_found(cli, tmp_path):
     changes = {1: {"src/a": 1}, 4: {"speed": 50}, 6: {"src/a": 2}}
     repo = project(tmp_path / "p", 8, changes)
@@ -129,6 +138,7 @@ def test_an_ignored_commit_that_matters_is_found(cli, tmp_path):
     assert "a path that was taken not to matter does" in result.text
 
 
+@pytest.mark.full
 def test_runs_get_a_plain_numeric_locale(cli, tmp_path):
     cli.env["LC_ALL"] = "de_DE.UTF-8"
     run = 'test "$LC_NUMERIC/$LC_ALL/$LANG" = C//de_DE.UTF-8 && sh bench.sh'

@@ -23,6 +23,7 @@ def test_lines_that_were_only_rewritten_cost_a_large_drop_three_runs(cli, tmp_pa
     assert sum(run["stage"] == stage for run in cli.events("run")) == 3
 
 
+@pytest.mark.full
 def test_a_large_drop_that_was_mended_by_rewriting_it_is_not_blamed(cli, tmp_path):
     changes = {3: {"speed": 25}, 11: {"speed": 100.0}, 13: {"speed-new": 0.25}}
     repo = project(tmp_path / "p", 16, changes)
@@ -31,6 +32,7 @@ def test_a_large_drop_that_was_mended_by_rewriting_it_is_not_blamed(cli, tmp_pat
     assert [one["mended_by"] for one in result.report["mended"]] == [repo.revs[11]]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("gain", [{"speed": 80}, {"speed-elsewhere": 1.6}])
 def test_a_slowdown_that_was_partly_won_back_is_still_a_culprit(cli, tmp_path, gain):
     repo = project(tmp_path / "p", 12, {3: {"speed": 50}, 9: gain})
@@ -40,6 +42,7 @@ def test_a_slowdown_that_was_partly_won_back_is_still_a_culprit(cli, tmp_path, g
     assert "Other changes make up for" in result.text
 
 
+@pytest.mark.full
 def test_a_refuted_revert_changes_the_wording(cli, tmp_path):
     bench = "if [ -e a ] || [ -e b ]; then echo 0.5 > speed2; fi\n" + BENCH
     repo = project(tmp_path / "p", 1, bench=bench)
@@ -50,6 +53,7 @@ def test_a_refuted_revert_changes_the_wording(cli, tmp_path):
     assert "its cause is in doubt" in result.text and "Culprit found" not in result.text
 
 
+@pytest.mark.full
 def test_a_benchmark_that_was_broken_for_a_while_misleads_nobody(cli, tmp_path):
     broken = "echo no data; echo Speed: 5000000.5 samples/sec"
     changes = {2: {"speed": 60}, 5: {"bench.sh": broken}, 9: {"bench.sh": BENCH}}
@@ -57,6 +61,7 @@ def test_a_benchmark_that_was_broken_for_a_while_misleads_nobody(cli, tmp_path):
     assert cli(*searching(repo, *QUIET)).blamed == [[repo.revs[2]]]
 
 
+@pytest.mark.full
 def test_a_benchmark_that_was_made_easier_hides_nothing(cli, tmp_path):
     changes = {3: {"bench.sh": BENCH.replace("s = 1", "s = 3")}, 8: {"speed": 50}}
     repo = project(tmp_path / "p", 12, changes)
@@ -65,6 +70,7 @@ def test_a_benchmark_that_was_made_easier_hides_nothing(cli, tmp_path):
     assert "bench.sh, which --run names, changes along this history" in result.text
 
 
+@pytest.mark.full
 def test_a_benchmark_that_was_made_harder_is_found_and_called_that(cli, tmp_path):
     repo = project(tmp_path / "p", 6, {3: {"bench.sh": BENCH.replace("s = 1", "s = 0.5")}})
     result = cli(*searching(repo, *QUIET))
@@ -73,6 +79,7 @@ def test_a_benchmark_that_was_made_harder_is_found_and_called_that(cli, tmp_path
     assert "It changes the benchmark itself" in result.text
 
 
+@pytest.mark.full
 def test_the_program_itself_may_be_what_run_names(cli, tmp_path):
     changes = {1: {"main.sh": "echo 80.25 img/s"}, 4: {"main.sh": "echo 20.25 img/s"}}
     repo = project(tmp_path / "p", 6, changes)

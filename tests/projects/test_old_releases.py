@@ -227,6 +227,7 @@ def test_the_folders_of_two_environments(mx, index):
     assert found(result) == [("a", "1.1", "1.2")]
 
 
+@pytest.mark.full
 def test_the_index_is_asked_about_each_package_once(mx, index):
     for file, version in (("old.txt", "1.0"), ("new.txt", "1.1")):
         (mx.cwd / file).write_text("".join(f"p{n}=={version}\n" for n in range(20)))

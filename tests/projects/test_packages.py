@@ -150,6 +150,7 @@ def lists(mx, index, old, new, *names):
     return flags
 
 
+@pytest.mark.full
 def test_two_environments_with_two_culprits(mx, index, runner):
     for name, speeds in {A: (1, 1, 1), B: (1, 1, 0.5), C: (1, 1, 1), D: (1, 0.6, 0.6)}.items():
         index.releases(name, *speeds)
@@ -185,6 +186,7 @@ def test_environments_that_are_as_fast(mx, index):
     assert mx(*lists(mx, index, {A: "1.0"}, {A: "1.1"}), *LOCAL).status == 3
 
 
+@pytest.mark.full
 def test_lists_as_people_have_them(mx, index, tmp_path):
     index.releases(A, 1, 0.5)
     wheel, own = index.add(B, "1.0"), Repo(tmp_path / "own space")

@@ -47,6 +47,7 @@ def test_it_names_the_project_the_versions_the_merge_and_the_first_release(cli, 
     assert re.search(r"The commit is of \d{4}-\d\d-\d\d", page)
 
 
+@pytest.mark.full
 def test_what_is_pasted_from_it_reproduces_the_change(cli, tmp_path):
     repo = project(tmp_path / "p", 2, {1: {"lib.py": "RATE = 90.5"}, 2: {"lib.py": "RATE = 30.5"}})
     (cli.cwd / "mine.py").write_text("import lib\nEND = '$HOME `x`'\nprint(lib.RATE, 'img/s')\n")
@@ -64,6 +65,7 @@ def test_what_is_pasted_from_it_reproduces_the_change(cli, tmp_path):
     assert "3 times slower" in done.stdout, done.stderr
 
 
+@pytest.mark.full
 def test_a_sweep_shows_tags(cli, tmp_path):
     repo = project(tmp_path / "p", 2, {1: SLOW})
     for number in (1, 2):
@@ -120,6 +122,7 @@ def test_a_profile_leads_with_a_new_function_and_not_its_callers(cli, tmp_path):
     assert result.evidence("functions")["summary"].startswith("resolve (lib.py) went from 0 s")
 
 
+@pytest.mark.full
 def test_a_profile_that_could_not_be_made_says_why(cli, tmp_path):
     run = f'{sys.executable} -E -c \'print(open("speed").read().strip() + ".5 img/s")\''
     result = cli(

@@ -38,6 +38,7 @@ def test_auto_runs_locally_where_no_engine_answers(cli, tmp_path):
     assert cli(*flags, "--runner", "docker").refused("No Docker engine answers")
 
 
+@pytest.mark.full
 def test_containers_are_unprivileged_and_see_only_what_they_need(cli, tmp_path, base_image):
     repo, secret = project(tmp_path / "p", 1), tmp_path / "secret"
     secret.touch()

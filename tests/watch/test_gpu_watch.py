@@ -37,6 +37,7 @@ def test_each_run_records_the_gpu(cli, tmp_path, nvml):
     assert result.report["machine"]["GPU"] == "Stand-in"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("file", "pid", "why"), [("hot", "$$", "heat"), ("other", "$TESTS", "another process")]
 )
@@ -77,6 +78,7 @@ def test_an_idle_context_and_a_standing_heat_flag_spoil_nothing(cli, tmp_path, n
     assert "slowed for heat before runs began" in result.text
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("what", "regardless"), [("busy", False), ("mebibytes", True)])
 def test_a_context_that_wakes_is_named(cli, tmp_path, nvml, bystander, what, regardless):
     wake = f'! mkdir "$MXBISECT_DATA/once" || echo 90 > {nvml / what}'
@@ -86,6 +88,7 @@ def test_a_context_that_wakes_is_named(cli, tmp_path, nvml, bystander, what, reg
     assert (result.status, len(cli.events("retry"))) == (0, 0 if regardless else 1)
 
 
+@pytest.mark.full
 def test_the_workload_does_not_spoil_itself_under_other_process_ids(cli, tmp_path, nvml):
     (nvml / "alias").write_text(str(os.getpid()))
     assert measure(cli, tmp_path, USES_GPU).status == 0
@@ -129,6 +132,7 @@ def by_default(cli, tmp_path, run, *more):
     return cli("compare", *more, "main", *flags, "--run", f"{run}; sh bench.sh")
 
 
+@pytest.mark.full
 def test_with_no_device_named_a_run_that_uses_the_gpu_is_recorded(cli, tmp_path, nvml):
     result = by_default(cli, tmp_path, f"test -e falls_back || {{ {USES_GPU}; }}", "v1.0")
     assert result.report["machine"]["device"] == "gpu:0, Stand-in"
@@ -138,6 +142,7 @@ def test_with_no_device_named_a_run_that_uses_the_gpu_is_recorded(cli, tmp_path,
     assert "did not use the GPU, though others do" in result.text
 
 
+@pytest.mark.full
 def test_nothing_on_a_gpu_gets_in_the_way_of_a_run_that_leaves_it_alone(cli, tmp_path, nvml):
     """Under another process id, a stranger comes and goes with each run, and heats the GPU."""
     (nvml / "alias").write_text(str(os.getpid()))

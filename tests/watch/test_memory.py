@@ -44,6 +44,7 @@ def test_the_peak_of_any_command_is_searched_and_drawn(cli, repo, runner):
     assert (cli.out / "report.html").read_text().count("<polyline") == 2
 
 
+@pytest.mark.full
 def test_children_count_and_shared_pages_count_once(cli, repo):
     (cli.cwd / "forks.py").write_text(FORKS)
     flags = ["--repo", repo.path, "--runner", "local", "--rounds", "2", "--metric", "peak_memory"]
@@ -74,6 +75,7 @@ def test_a_run_that_is_killed_for_memory_is_bad(cli, repo):
     assert result.blamed == [[repo.revs[3]]] and "so high that the run is killed" in result.text
 
 
+@pytest.mark.full
 def test_a_printed_amount_is_a_figure(cli, repo):
     result = cli(*searching(repo, "--evidence", "none", run="echo peak memory: $(cat held).5 MB"))
     assert result.blamed == [[repo.revs[3]]]

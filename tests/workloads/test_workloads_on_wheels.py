@@ -125,6 +125,7 @@ def test_parameters(version, name, params):
     measure(version, name, **params)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("name", "params"), [("model", {"backward": "yes"}), ("predict", {})])
 def test_an_exported_model(model, name, params):
     measure("1.9.1", name, **model, **params)

@@ -77,6 +77,7 @@ def test_no_commit_is_blamed_for_a_rename_that_is_unknown(mx, repo):
     assert result.doubts("only the older side's build reads our setting USE_QUICK=1")
 
 
+@pytest.mark.full
 def test_a_renamed_variable_is_set_under_both_names(mx, repo):
     repo.script.write_text(f"import os; os.environ['MXNET_ONEDNN_ENABLED']\n{shaped.SCRIPT}")
     assert all_ran(mx(*repo.comparing("main", "--env", "MXNET_MKLDNN_ENABLED=0")))
@@ -125,6 +126,7 @@ def test_a_script_that_turns_out_to_need_opencv(mx, repo, runner):
     assert result.blamed == [[culprit]] and "needs OpenCV" in result.text
 
 
+@pytest.mark.full
 def test_a_script_that_plainly_needs_opencv_gets_it_from_the_start(mx, repo):
     repo.compiled()
     assert "opencv" not in plan(mx, repo)["toolchain"]
@@ -141,6 +143,7 @@ def test_the_merge_base_has_a_say_in_the_toolchain(mx, repo):
     assert plan(mx, repo, good="old")["toolchain"].startswith("system make, gcc 7")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("path", "compiles"),
     [
@@ -163,6 +166,7 @@ def test_cmake_reads_the_lists_of_tests_and_examples(mx, repo):
     assert "2 what is built" in plan(mx, repo, good="start")["candidates"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("path", ["docs/logo.png", "example/data.bin"])
 def test_a_missing_file_that_does_not_matter(mx, repo, path):
     repo.commit({path: "gone", "example/other.py": "kept"})
@@ -186,6 +190,7 @@ def test_a_long_build_shows_its_files_and_the_time_left(mx, repo):
     assert re.search(r"Building \w+: \d of 6 files, about \d+ s left", result.stderr)
 
 
+@pytest.mark.full
 def test_an_abort_is_shown_with_its_reason(mx, repo):
     source = '#include <new>\nextern "C" int MXStep() { throw std::bad_alloc(); }'
     repo.commit({"src/engine.cc": source})

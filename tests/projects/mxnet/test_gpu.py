@@ -88,6 +88,7 @@ def test_an_unfit_gpu_stops_gpu_and_turns_auto_to_the_cpu(mx, tmp_path, nvml):
     assert "device: CPU. MXNet 0.8.0 to 0.8.0 can't use this GPU" in mx(*flags).stdout
 
 
+@pytest.mark.full
 def test_wheels_get_the_flavour_that_suits_the_gpu(mx, nvml):
     flags = ["--good", "1.5.0", "--bad", "1.7.0", "--builds", "wheels", "--runner", "local"]
     plan = json.loads(mx(*flags, "--workload", "op", "--dry-run", "--json").stdout)
@@ -106,6 +107,7 @@ def test_auto_falls_back_to_cpu_wheels_without_cloning(mx, nvml):
     assert plan["wheels"].startswith("mxnet,") and plan["device"].startswith("CPU")
 
 
+@pytest.mark.full
 def test_fusion_is_off_on_a_gpu_newer_than_the_toolkit(mx, nvml):
     (nvml / "capability").write_text("89")
     assert "MXNET_USE_FUSION=0" in wheels_plan(mx, "1.8.0", "1.9.1")["notes"]

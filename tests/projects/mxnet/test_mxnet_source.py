@@ -28,6 +28,7 @@ def test_compiles_each_commit_and_finds_the_slowdown(mx, tmp_path, runner):
     assert runner[1] in result.report["toolchain"]["runner"].lower()
 
 
+@pytest.mark.full
 def test_python_commits_reuse_the_library_and_a_second_search_builds_nothing(mx, tmp_path):
     repo = Shaped(tmp_path)
     repo.filler(3, "python/mxnet/other.txt")
@@ -41,6 +42,7 @@ def test_python_commits_reuse_the_library_and_a_second_search_builds_nothing(mx,
     assert "step (mxnet/__init__.py)" in result.evidence("functions")["summary"]
 
 
+@pytest.mark.full
 def test_goes_on_inside_a_submodule(mx, tmp_path):
     repo = Shaped(tmp_path)
     repo.mshadow.filler(2)

@@ -98,6 +98,7 @@ def test_a_cpp_program_links_each_candidate(mx, runner, how):
     assert [row["value"] for row in result.report["measurements"]] == [10201, 10901]
 
 
+@pytest.mark.full
 def test_another_mxnet_on_the_path_is_caught(mx):
     (mx.cwd / "mxnet").mkdir()
     (mx.cwd / "mxnet/__init__.py").touch()
