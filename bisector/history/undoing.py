@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from bisector.history.repository import Store
 
@@ -50,27 +50,34 @@ def interruption(store: Store, old: str, new: str, later: Sequence[str]) -> int 
     listing = ("--literal-pathspecs", "rev-list", "--full-history", later[-1], f"^{new}", "--")
     touching = set(store.git(*listing, *paths).split())
     places = [at for at, rev in enumerate(later) if rev in touching][:_MOST_COMMITS]
-    losses = ((at, loss(store, old, new, [later[at]])) for at in places)
+    edits = _edits(store, old, new) if places else []
+    losses = ((at, _loss(store, edits, new, [later[at]])) for at in places)
     return next((at for at, lost in losses if lost and lost.reverted), None)
 
 
 def loss(store: Store, old: str, new: str, later: Sequence[str]) -> Loss | None:
     """The first of `later` that lacks what was done from `old` to `new`, if the last one does."""
+    return _loss(store, _edits(store, old, new), new, later) if later else None
 
-    @cache
-    def lines(rev: str, path: str) -> frozenset[str]:
-        text = store.file(rev, path) or store.git.maybe(
-            "rev-parse", "-q", "--verify", f"{rev}:{path}"
-        )
-        return frozenset(filter(None, map(str.strip, (text or "").splitlines())))
 
-    if not later:
-        return None
-    paths = store.changed_paths(new, old)[:_MOST_FILES]
-    kept = set(paths).difference(store.changed_paths(later[-1], new))
-    edits = [Edit(p, lines(new, p) - lines(old, p), lines(old, p) - lines(new, p)) for p in paths]
-    edits = [edit for edit in edits if edit.size]
-    changed = [edit for edit in edits if edit.path not in kept]
+def _lines(store: Store, rev: str, path: str) -> frozenset[str]:
+    text = store.file(rev, path) or store.git.maybe("rev-parse", "-q", "--verify", f"{rev}:{path}")
+    return frozenset(filter(None, map(str.strip, (text or "").splitlines())))
+
+
+def _edits(store: Store, old: str, new: str) -> list[Edit]:
+    edits = []
+    for path in store.changed_paths(new, old)[:_MOST_FILES]:
+        before, after = _lines(store, old, path), _lines(store, new, path)
+        if before != after:
+            edits.append(Edit(path, after - before, before - after))
+    return edits
+
+
+def _loss(store: Store, edits: list[Edit], new: str, later: Sequence[str]) -> Loss | None:
+    lines = cache(partial(_lines, store))
+    touched = set(store.changed_paths(later[-1], new))
+    changed = [edit for edit in edits if edit.path in touched]
     gone = [edit for edit in changed if edit.is_gone(lines(later[-1], edit.path))]
     undone = [edit for edit in gone if edit.is_undone(lines(later[-1], edit.path))]
     if not undone and not (gone and gone == edits):

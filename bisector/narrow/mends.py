@@ -1,6 +1,5 @@
 """Whether a step is a difference between the ends, going by its lines as well as by its size."""
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 from bisector.candidates.source import Candidate, like
 from bisector.history import copies, derive, undoing
-from bisector.narrow.again import checking, compare
+from bisector.narrow.again import checking, compare, glanced
 from bisector.narrow.findings import Findings, Step, at_the_tip, margin, part_of, size
 from bisector.narrow.gaps import Doubted, Gap, Moves, Reversed, Ruling, Stands
 from bisector.narrow.task import EndFails, Task
@@ -125,7 +124,7 @@ def _measured(task: Task, gap: Gap, step: Step, hop: _Hop) -> Findings | None:
     with suppress(EndFails):
         # Lines are mostly just rewritten, and one build shows that.
         if not (hop.is_exact or step.backwards) and (
-            _is_plainly_there(task, step, title, new)
+            _still_shows(task, step, title, new)
             or not compare(task, step, title, [step.after, new], back=True).steps
         ):
             return Findings("no_regression")
@@ -134,13 +133,7 @@ def _measured(task: Task, gap: Gap, step: Step, hop: _Hop) -> Findings | None:
     return None
 
 
-def _is_plainly_there(task: Task, step: Step, title: str, later: Candidate) -> bool:
-    """Single runs show a large step. The build before it runs in between, so that drift can't."""
+def _still_shows(task: Task, step: Step, title: str, later: Candidate) -> bool:
     if size(step.change) < sprint.PLAIN:
         return False
-    first, before, second = checking(task, step, title, [step.before, later]).glance((1, 0, 1))[:3]
-    whole = math.log1p(step.change.change)
-    return all(
-        value and before and math.log(value / before) / whole > 1 - sprint.NEAR
-        for value in (first, second)
-    )
+    return min(glanced(task, step, title, [step.before, later])) > 1 - sprint.NEAR

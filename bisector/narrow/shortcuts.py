@@ -7,7 +7,7 @@ from functools import partial
 
 from bisector.candidates.source import Source
 from bisector.candidates.standins import Lean, StandIns
-from bisector.narrow.again import compare
+from bisector.narrow.again import compare, is_plainly_there
 from bisector.narrow.findings import Findings, Step, agree, part_of
 from bisector.narrow.gaps import Gap, Line, Moves, Unsettled
 from bisector.narrow.lean_first import against_real_ends, fitted, real_ends, real_sources
@@ -117,6 +117,8 @@ class _Audition:
         task, whole = self.task, self.whole
         ends, stand_in = list(map(view.candidate, self.revs)), replace(whole, source=view)
         with suppress(EndFails):
+            if is_plainly_there(task, stand_in, title, ends, _ALIKE):
+                return True
             seen = compare(task, stand_in, title, ends).steps
             if not seen or agree(seen[0].change, whole.change, _ALIKE):
                 return bool(seen)

@@ -138,6 +138,7 @@ class Stage:
 
     def glance(self, positions: Sequence[int]) -> list[float | None]:
         """With no search: the figures of one whole run of each of these, in this order."""
+        self.task.progress.say(f"{self.title}.")
         for position in positions[len(self._runs.all()) :]:
             self._runs.make(position)
         return [run.value for run in self._runs.all()]

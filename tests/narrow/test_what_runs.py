@@ -130,12 +130,20 @@ def test_a_small_step_that_a_second_build_has_is_blamed(cli, tmp_path):
 
 
 @pytest.mark.full
-def test_an_ignored_commit_that_matters_is_found(cli, tmp_path):
-    changes = {1: {"src/a": 1}, 4: {"speed": 50}, 6: {"src/a": 2}}
+@pytest.mark.parametrize("speed", [50, 2])
+def test_an_ignored_commit_that_matters_is_found(cli, tmp_path, speed):
+    changes = {1: {"src/a": 1}, 4: {"speed": speed}, 6: {"src/a": 2}}
     repo = project(tmp_path / "p", 8, changes)
     result = cli(*searching(repo, "--paths", "src", *QUIET))
     assert result.blamed == [[repo.revs[4]]]
     assert "a path that was taken not to matter does" in result.text
+
+
+def test_three_runs_set_a_huge_step_against_its_ignored_parent(cli, tmp_path):
+    repo = project(tmp_path / "p", 8, {1: {"src/a": 1}, 6: {"src/a": 2, "speed": 2}})
+    result = cli(*searching(repo, "--paths", "src", *QUIET))
+    assert result.blamed == [[repo.revs[6]]]
+    assert len(cli.events("run", rev=repo.revs[5])) == 1
 
 
 @pytest.mark.full
