@@ -142,7 +142,9 @@ def checked(repo):
     with fresh() as cli:
         began = time.monotonic()
         status = cli("check", *flags, "--run", f"{sys.executable} -S bench.py").status
-        return status, time.monotonic() - began
+        seconds, runs = time.monotonic() - began, len(cli.events("run"))
+        print(f"Exit {status} after {seconds:.0f} s and {runs} runs.", file=sys.stderr)
+        return status, seconds
 
 
 if __name__ == "__main__":

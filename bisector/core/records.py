@@ -36,6 +36,9 @@ class Change:
     interval: tuple[float, float]
 
 
+WORKING_TREE = "working tree"  # the name of the commit that holds uncommitted changes
+
+
 class Revision(TypedDict):
     """What a person needs to recognise a rev."""
 

@@ -14,7 +14,7 @@ from bisector.core import locks
 from bisector.core.cache import Cache, digest, write_atomically
 from bisector.core.errors import Failure, UserError, nearest
 from bisector.core.progress import Progress
-from bisector.core.records import Revision
+from bisector.core.records import WORKING_TREE, Revision
 from bisector.core.versions import as_version, in_tag
 from bisector.history import clones, working_tree
 from bisector.history.git import US, Git, GitError, as_variables, without_login
@@ -110,7 +110,7 @@ class Store:
             is_uncommitted = (author, subject) == (US, working_tree.SUBJECT)
             described[rev] = Revision(
                 kind="commit",
-                name="working tree" if is_uncommitted else rev[:10],
+                name=WORKING_TREE if is_uncommitted else rev[:10],
                 subject=subject,
                 author="" if is_uncommitted else author,
                 date="" if is_uncommitted else date,

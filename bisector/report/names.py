@@ -2,6 +2,7 @@
 
 import re
 
+from bisector.core.records import WORKING_TREE
 from bisector.report.phrase import Phrase, say, styled, web_link
 from bisector.report.shape import Measurement, Report, ReportedCulprit
 from bisector.report.text import clip, plain
@@ -16,6 +17,10 @@ def _own(report: Report, rev: str) -> str:
     if revision := report["revisions"].get(rev):
         return clip(plain(revision["name"]), 80)
     return rev[:9] if re.fullmatch(r"[0-9a-f]{40,64}", rev) else clip(plain(rev), 80)
+
+
+def is_working_tree(report: Report, rev: str) -> bool:
+    return _own(report, rev) == WORKING_TREE
 
 
 def name(report: Report, rev: str) -> Phrase:

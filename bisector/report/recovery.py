@@ -7,7 +7,7 @@ import math
 
 from bisector.core.records import BenchmarkRow, Recovery
 from bisector.report import benchmarks, figures
-from bisector.report.names import name, short
+from bisector.report.names import is_working_tree, name
 from bisector.report.phrase import Phrase, say, styled
 from bisector.report.shape import Report
 
@@ -84,8 +84,8 @@ def _sentence(report: Report, recovery: Recovery, row: BenchmarkRow) -> Phrase:
 
 
 def _subject(report: Report, recovery: Recovery) -> Phrase:
-    is_tree = short(report, recovery["rev"]) == "working tree"
-    return say("The working tree") if is_tree else name(report, recovery["rev"])
+    rev = recovery["rev"]
+    return say("The working tree") if is_working_tree(report, rev) else name(report, rev)
 
 
 def _wins(share: float) -> Phrase:

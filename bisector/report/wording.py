@@ -1,5 +1,6 @@
 """What the reports say: the answer and the sentences that back it, shared by every renderer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from bisector.core.records import MendedStep
@@ -130,14 +131,20 @@ def _short(report: Report, culprit: ReportedCulprit) -> Phrase:
         return say("the packaging of ", name(report, culprit["first_bad"]))
     lack = "the lack of " if culprit["cause"] == "missing_fix" else ""
     if names.is_pinned(culprit):
-        return say(lack, "commit ", name(report, culprit["first_bad"]))
+        return say(lack, _commit(report, culprit["first_bad"], name))
     span = between(report, culprit["last_good"], culprit["first_bad"])
     return say(lack, "one ", span, names.whose(report, culprit["first_bad"]))
 
 
+def _commit(report: Report, rev: str, called: Callable[[Report, str], Phrase]) -> Phrase:
+    if names.is_working_tree(report, rev):
+        return say("an uncommitted change in the working tree")
+    return say("commit ", called(report, rev))
+
+
 def _one_of(report: Report, candidates: list[str], last: str) -> Phrase:
     if len(candidates) <= 1:
-        return say("commit ", describe(report, last))
+        return _commit(report, last, describe)
     return say(
         f"one of the {len(candidates):,} commits from ",
         say(name(report, candidates[0]), " to ", name(report, last)),
@@ -208,7 +215,8 @@ def _history(report: Report, culprit: ReportedCulprit) -> list[Phrase]:
     if (stat := culprit.get("diffstat")) and (
         about := report["revisions"].get(culprit["first_bad"])
     ):
-        lines.append(say(f"The commit is of {about['date']}: {stat}."))
+        lead = f"The commit is of {about['date']}" if about["date"] else "Not yet committed"
+        lines.append(say(f"{lead}: {stat}."))
     if merge:
         lines.append(say("It came in with the merge ", describe(report, merge), "."))
     first = next(iter(final_releases(culprit["releases"])), None)

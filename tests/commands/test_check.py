@@ -46,7 +46,8 @@ def test_it_blames_uncommitted_edits_and_says_how_long_it_will_take(cli, tmp_pat
     (repo.path / "speed2").write_text("0.05")
     cli.out = repo.path / "results"
     result = cli("check", "--base", "main", "--out", cli.out, cwd=repo.path)
-    assert result.status == 1 and "working tree" in result.stdout
+    assert result.status == 1 and "An uncommitted change in the working tree made" in result.stdout
+    assert "Not yet committed: 1 file changed" in result.stdout
     assert "Going by the first run, expect about" in result.stderr
     again = cli("check", "--base", "main", "--out", cli.out, cwd=repo.path)
     assert again.report["counts"] == result.report["counts"]

@@ -165,6 +165,21 @@ def test_bisects_real_mxnet_code(mx, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.parametrize("slower", [True, False])
+def test_check_judges_uncommitted_edits_to_real_mxnet_code(mx, tmp_path, slower):
+    repo = real_history(tmp_path)
+    repo.git("checkout", "-qb", "work", "1.2.1")
+    block = "python/mxnet/gluon/block.py"
+    repo.git("restore", "--source", repo.culprit if slower else "HEAD", block)
+    with (repo.path / block).open("a") as file:
+        file.write("EDITED = True\n")
+    flags = ["--base", "main", "--runner", "local", "--evidence", "none"]
+    result = mx("check", *flags, "--workload", "symbolblock", *QUICK, cwd=repo.path)
+    assert result.status == slower and "working tree" in result.stdout, result.text
+    assert ("An uncommitted change" in result.stdout) == slower
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("slower", [True, False])
 def test_auto_goes_from_wheels_to_commits_or_blames_packaging(mx, tmp_path, slower):
     repo = real_history(tmp_path)
     repo.git("tag", "1.3.0", "main" if slower else f"{repo.culprit}^")
