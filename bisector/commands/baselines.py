@@ -110,7 +110,8 @@ class Tonight:
         """Puts tonight's point on the chart, by the change that was measured side by side."""
         name, fresh = row["name"], Tracked(row["unit"], row["higher_is_better"], 0.0, since)
         one = self.watch.benchmarks.setdefault(name, fresh)
-        one.unit, one.latest = row["unit"], row["after"] or one.latest
+        one.unit, one.higher_is_better = row["unit"], row["higher_is_better"]
+        one.latest = row["after"] or one.latest
         if row["before"] and not self._level(since, name):  # that night's own run wasn't kept
             for night in (night for night in self.watch.nights if night.rev == since):
                 night.levels[name] = row["before"]

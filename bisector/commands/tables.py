@@ -21,13 +21,14 @@ def _table(rounds: Rounds, position: int, rival: int, risk: float) -> list[Bench
     """The benchmarks share the risk, so that none seems to have moved by luck."""
     old, new = ([run for run in rounds.runs(at) if run.value] for at in (rival, position))
     every = suite_figures.followed(rounds.task, old, new)
-    followed, least = every.some(~every.is_minor), rounds.task.request.min_change
-    rows = [plain_row(metric, old, new) for metric in (*followed.metrics, *every.others)]
+    judged = every.some(~every.is_minor).metrics + [one for one in every.others if one.unit]
+    unjudged, least = [one for one in every.others if not one.unit], rounds.task.request.min_change
+    rows = [plain_row(metric, old, new) for metric in (*judged, *unjudged)]
     if position == rival:
         return [{**row, "status": "same"} for row in rows if row["after"] is not None]
-    losses = Losses.of(followed.losses(rounds.duels(position, rival)) * followed.signs)
-    margins = losses.margin(risk / (2 * len(followed.metrics)))
-    for at, (row, metric) in enumerate(zip(rows, followed.metrics, strict=False)):
+    losses = Losses.of(suite_figures.rises([m.name for m in judged], rounds.duels(position, rival)))
+    margins = losses.margin(risk / (2 * len(judged)))
+    for at, (row, metric) in enumerate(zip(rows, judged, strict=False)):
         if losses.duels[at] < 2:
             continue
         middle, margin = float(losses.typical[at]), float(margins[at])

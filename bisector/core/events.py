@@ -134,6 +134,12 @@ class FirstReading(Event, tag="reading"):
     choices: list[str] = []  # several benchmarks, of which one is to be chosen
 
 
+class Appeared(Event, tag="appeared"):
+    """Figures that the first run didn't print, each with the work that it is counted per."""
+
+    metrics: list[tuple[Metric, str]]
+
+
 class Chosen(Event, tag="chosen"):
     """Of several benchmarks, the one to judge first."""
 

@@ -15,7 +15,7 @@ from bisector.core import locks
 from bisector.core.cache import digest
 from bisector.core.context import Context
 from bisector.core.errors import MachineFault, UserError
-from bisector.core.events import FirstReading, Retried, Run, SetUp
+from bisector.core.events import Appeared, FirstReading, Retried, Run, SetUp
 from bisector.core.gpus import named
 from bisector.core.journal import Journal
 from bisector.core.output import first_error
@@ -147,6 +147,8 @@ class Attempts:
         if done.status:
             self.journal.note("Some runs crashed after printing their figure; the figure was used.")
         self._record_gpu(candidate, seen.gpu)
+        if reading.new and candidate.kind != "command":
+            self.journal.add_once(Appeared(reading.new))
         value = reading.figures[next(iter(reading.metrics))]
         run = Run(candidate.rev, candidate.kind, "measured", value, reading.figures, done.seconds)
         run.log, run.gpu = self.journal.log(candidate.log_name, "run", done.output), gpu

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bisector.core.events import Run
+from bisector.core.events import Appeared, Run
 from bisector.core.journal import Events
 from bisector.core.records import Metric, Status
 from bisector.narrow.stages import Duel
@@ -37,8 +38,8 @@ class Scores(NamedTuple):
     @property
     def loss(self) -> float:
         """On a log scale."""
-        rises = [math.log(new / old) for old, new in zip(self.old, self.new, strict=True)]
-        return statistics.median(rises) * (-1 if self.metric.higher_is_better else 1)
+        each = [math.log(new / old) for old, new in zip(self.old, self.new, strict=True)]
+        return statistics.median(each) * (-1 if self.metric.higher_is_better else 1)
 
 
 class Coarse(NamedTuple):
@@ -81,7 +82,7 @@ class Followed:
     is_minor: Flags
     signs: Floats  # of the change that is looked for, in each one's own unit
     least: Floats  # the smallest such change that matters, on a log scale
-    others: list[Metric]  # that the first run didn't print, and so can't be judged
+    others: list[Metric]  # that the first run didn't print, and so can't be searched
 
     @cached_property
     def names(self) -> list[str]:
@@ -97,11 +98,17 @@ class Followed:
 
     def losses(self, duels: Sequence[Duel]) -> Floats:
         """A row for each duel."""
-        figures = [[run.figures.get(name, 0.0) for name in self.names] for d in duels for run in d]
-        values = np.reshape(figures, (len(duels), 2, len(self.names)))
-        levels = np.log(np.where(values > 0, values, np.nan))
-        losses: Floats = (levels[:, 1] - levels[:, 0]) * self.signs
+        losses: Floats = rises(self.names, duels) * self.signs
         return losses
+
+
+def rises(names: Sequence[str], duels: Sequence[Duel]) -> Floats:
+    """On a log scale, with a row for each duel and a column for each figure."""
+    figures = [[run.figures.get(name, 0.0) for name in names] for duel in duels for run in duel]
+    values = np.reshape(figures, (len(duels), 2, len(names)))
+    levels = np.log(np.where(values > 0, values, np.nan))
+    found: Floats = levels[:, 1] - levels[:, 0]
+    return found
 
 
 def followed(task: Task, good: Sequence[Run], bad: Sequence[Run]) -> Followed:
@@ -116,7 +123,15 @@ def followed(task: Task, good: Sequence[Run], bad: Sequence[Run]) -> Followed:
     known = {metric.name for metric in journal.metrics}
     printed = dict.fromkeys(name for run in (*good, *bad) for name in run.figures)
     unknown = [] if request.metric else [n for n in printed if n not in known and n not in MEMORY]
-    return Followed(metrics, is_minor, signs, least, [Metric(n, "", False) for n in unknown])
+    return Followed(metrics, is_minor, signs, least, _appeared(journal, unknown))
+
+
+def _appeared(journal: Events, names: Sequence[str]) -> list[Metric]:
+    """With a unit only where every run has given the same one."""
+    ways = defaultdict(set)
+    for metric, per in (one for event in journal.of(Appeared) for one in event.metrics):
+        ways[metric.name].add((metric, per))
+    return [ways[n].pop()[0] if len(ways[n]) == 1 else Metric(n, "", False) for n in names]
 
 
 def choices(journal: Events) -> list[str]:

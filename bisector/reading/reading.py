@@ -38,6 +38,7 @@ class Reading:
     is_a_tools: bool = False  # a benchmark tool printed it, which decides how often to repeat
     rows: dict[str, str] = field(default_factory=dict)  # lines of a table, and their counts
     work: Work | None = None
+    new: list[tuple[Metric, str]] = field(default_factory=list)  # as in the event `Appeared`
 
     @property
     def quantum(self) -> float:

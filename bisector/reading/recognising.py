@@ -255,10 +255,16 @@ def _reading(
     how: str,
     form: str,
 ) -> Reading:
-    """A benchmark that the first run didn't print has a figure, but can't be judged."""
+    """A benchmark that the first run didn't print has a figure, but can't be searched."""
+    new = [one for one in new if one.name not in same]
     figures = {name: one.value for name, one in same.items()}
-    figures |= {one.name: one.value for one in new if one.name not in same}
+    figures |= {one.name: one.value for one in new}
     quanta = {name: one.quantum for name, one in same.items() if one.quantum}
     repeats = {name: one.repeats for name, one in same.items() if one.repeats > 1}
     metrics = {judged: metrics[judged], **metrics}
-    return Reading(figures, metrics, how, form, quanta=quanta, repeats=repeats)
+    units_of_new = [
+        (Metric(one.name, one.unit.name, one.unit.kind == "rate"), one.unit.per)
+        for one in new
+        if one.unit.kind != "number"
+    ]
+    return Reading(figures, metrics, how, form, quanta=quanta, repeats=repeats, new=units_of_new)

@@ -1,7 +1,7 @@
 """`compare` and `sweep` on a suite, and between commits."""
 
 import pytest
-from support.repos import project, suite, sweeping
+from support.repos import SUITE, project, suite, sweeping
 
 FLAGS = ["--run", "sh bench.sh", "--runner", "local", "--min-change", "10%"]
 
@@ -17,6 +17,24 @@ def test_a_slowdown_in_the_middle_is_not_hidden_by_a_gain_at_the_end(cli, tmp_pa
     assert moved == [same, same | {"parse": "slower"}, same | {"load": "faster"}]
     assert "Comparison In main~1, against v1.0: parse is 162 times slower" in result.text
     assert "| Benchmark | v1.0 | main\\~1 | main |" in (cli.out / "report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "unit", "status"),
+    [
+        ("10.00 ms", "0.3000 s", "s", "slower"),
+        ("900.0 rows/s", "300.0 rows/s", "rows/s", "slower"),
+        ("10.00 ms/row", "300.0 ms/batch", "", "unsettled"),
+    ],
+)
+def test_a_sweep_judges_a_benchmark_that_came_later(cli, tmp_path, before, after, unit, status):
+    repo = suite(tmp_path / "p")
+    for figure in (before, after):
+        repo.commit({"bench.sh": f"{SUITE}echo 'sort: {figure}'"})
+    flags = ["--good", "main~2", "--bad", "main", "--repo", repo.path, "--rounds", "3"]
+    rows = cli("sweep", *flags, *FLAGS).report["measurements"]
+    cells = [cell for row in rows for cell in row["benchmarks"] if cell["name"] == "sort"]
+    assert [(cell["unit"], cell["status"]) for cell in cells] == [(unit, "new"), (unit, status)]
 
 
 @pytest.mark.full
