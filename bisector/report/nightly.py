@@ -38,7 +38,7 @@ def of_call(reports: dict[str, Report], news: Sequence[Finding], notes: list[str
     every = (culprit for one in [*reports.values()][::-1] for culprit in one["culprits"])
     report["culprits"] = [*{c["first_bad"]: c for c in every if c["first_bad"] in fresh}.values()]
     report["revisions"] = {k: v for one in reports.values() for k, v in one["revisions"].items()}
-    report["notes"] = [*notes, *report["notes"]]
+    report["notes"] = [note for note in notes if note != report.get("doubt")] + report["notes"]
     report["advice"] = [
         advice
         for advice in report["advice"]

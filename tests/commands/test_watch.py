@@ -134,6 +134,7 @@ def test_benchmarks_come_and_go(cli, tmp_path, watch):
     assert told(watch("--good", "v1.0", cwd=repo.path)) == (0, [])
     repo.commit({"ms/load": None})
     assert told(result := watch(cwd=repo.path)) == (4, []) and "Missing: load" in result.text
+    assert result.stdout.count("didn't do the same work") == 1
     for files in ({"work": 5}, {"ms/sort": 10}):
         repo.commit(files)
         assert told(result := watch(cwd=repo.path)) == (0, []), result.text
