@@ -139,9 +139,10 @@ def gate(folder, tries=20):
 
 def checked(repo):
     flags = ["--repo", repo.path, "--base", "main", "--min-change", "20%", "--runner", "local"]
+    flags += ["--run", f"{sys.executable} -S bench.py"]
     with fresh() as cli:
         began = time.monotonic()
-        status = cli("check", *flags, "--run", f"{sys.executable} -S bench.py").status
+        status = cli("check", *flags, "--out", cli.out).status
         seconds, runs = time.monotonic() - began, len(cli.events("run"))
         print(f"Exit {status} after {seconds:.0f} s and {runs} runs.", file=sys.stderr)
         return status, seconds
