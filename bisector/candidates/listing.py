@@ -6,6 +6,7 @@ from dataclasses import replace
 from bisector.builds.toolchain import Toolchain
 from bisector.candidates.source import Candidate, Source
 from bisector.core.context import Context
+from bisector.core.records import WORKING_TREE
 from bisector.history.content import contents
 from bisector.history.paths import Role, Rules
 from bisector.history.repository import Repository
@@ -35,7 +36,11 @@ class CommitLine(Source):
 
     def candidate(self, rev: str) -> Candidate:
         content = contents(self.repo, [rev], self.rules)[0]
-        return Candidate("commit", rev, self._toolchain(rev), content, rev)
+        return self._mark_uncommitted(Candidate("commit", rev, self._toolchain(rev), content, rev))
+
+    def _mark_uncommitted(self, candidate: Candidate) -> Candidate:
+        (known,) = self.repo.describe([candidate.rev]).values()
+        return replace(candidate, is_uncommitted=known["name"] == WORKING_TREE)
 
     def line(self, revs: Sequence[str]) -> list[Candidate]:
         first = self._toolchain(revs[0])
@@ -47,7 +52,7 @@ class CommitLine(Source):
                 line.append(Candidate("commit", rev, first, content, rev, parent))
         if len(line) == 1:
             line.append(replace(line[0], blame=None))
-        line[-1] = replace(line[-1], rev=revs[-1], content=found[-1])
+        line[-1] = self._mark_uncommitted(replace(line[-1], rev=revs[-1], content=found[-1]))
         return line
 
     def releases(self, old: str, new: str) -> list[Candidate]:

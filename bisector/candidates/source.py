@@ -16,7 +16,7 @@ from bisector.builds.toolchain import Toolchain
 from bisector.core.cache import digest
 from bisector.core.context import Context
 from bisector.core.events import Event
-from bisector.core.records import Kind
+from bisector.core.records import WORKING_TREE, Kind
 from bisector.history.content import Content
 from bisector.runners.base import Runner
 from bisector.runners.choice import RunnerChoice
@@ -37,6 +37,7 @@ class Candidate:
     parent: str | None = None  # the revision just before `blame`
     without: frozenset[str] = frozenset()  # patches and cherry-picks to leave out, by their flags
     pins: tuple[tuple[str, str], ...] | None = None  # in place of the packages that it would get
+    is_uncommitted: bool = field(default=False, repr=False, compare=False)
     # The rest are for checks.
     pinned: tuple[tuple[str, str], ...] = ()  # paths to take from another commit, with that commit
     rebuild: str = ""  # builds under different names are made apart, though all else is the same
@@ -44,15 +45,14 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return self.rev[:10] if self.kind == "commit" else self.rev
+        if self.kind != "commit":
+            return self.rev
+        return WORKING_TREE if self.is_uncommitted else self.rev[:10]
 
     @property
     def log_name(self) -> str:
-        return (
-            self.name
-            if re.fullmatch(r"[\w.+-]+", self.name) and self.kind != "command"
-            else digest(self.rev)[:10]
-        )
+        is_plain = re.fullmatch(r"[\w.+-]+", self.name) and self.kind != "command"
+        return self.name if is_plain else digest(self.rev)[:10]
 
 
 def like(model: Candidate, candidate: Candidate) -> Candidate:

@@ -70,6 +70,8 @@ class FigureChecks(Clearing):
         task.introduce([before.rev, after.rev])
         if self.found.line.index(after) - self.found.line.index(before) > 1:
             return f"{why} That changed between {before.name} and {after.name}."
+        if self.request.base or self.request.verifies:  # whose ends the user doesn't choose
+            return f"{why} That changed at {after.name}."
         stretches = [f"--bad {before.name}"] * (before != self.good)
         stretches += [f"--good {after.name}"] * (after != self.bad)
         advice = f" Judge the rest with {' and then with '.join(stretches)}." if stretches else ""

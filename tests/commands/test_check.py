@@ -48,6 +48,7 @@ def test_it_blames_uncommitted_edits_and_says_how_long_it_will_take(cli, tmp_pat
     result = cli("check", "--base", "main", "--out", cli.out, cwd=repo.path)
     assert result.status == 1 and "An uncommitted change in the working tree made" in result.stdout
     assert "Not yet committed: 1 file changed" in result.stdout
+    assert "  working tree: " in result.stderr
     assert "Going by the first run, expect about" in result.stderr
     again = cli("check", "--base", "main", "--out", cli.out, cwd=repo.path)
     assert again.report["counts"] == result.report["counts"]
@@ -65,6 +66,18 @@ def test_the_pull_request_gets_a_row_for_every_benchmark(cli, tmp_path, ms, stat
     top = summary.read_text().partition("<details>")[0]
     rows = dict(re.findall(r"^\| `(\w+)` \|.*?\|.*?\| (.*?) \|", top, re.M))
     assert change in rows.pop("save") and rows == {"load": "same", "parse": "same"}
+
+
+@pytest.mark.full
+def test_other_work_is_named_without_advice_to_move_the_ends(cli, tmp_path):
+    repo = project(tmp_path / "p", 1, {1: {"mxbisect.toml": SETTINGS}})
+    repo.git("checkout", "-q", "-b", "topic")
+    repo.commit({"other": 1})
+    (repo.path / "broken").write_text("1")
+    run = "echo a: 50.00 ops/s; [ -e broken ] || echo b: 70.00 ops/s"
+    result = cli("check", "--base", "main", "--run", run, cwd=repo.path)
+    assert result.status == 4 and "That changed at working tree." in " ".join(result.stdout.split())
+    assert "--bad" not in result.stdout
 
 
 @pytest.mark.full
