@@ -24,13 +24,14 @@ CORE = """\
 std::map<std::string, Compute> &Ops() { static std::map<std::string, Compute> all; return all; }
 extern "C" int MXHas(const char *name) { return Ops().count(name); }
 extern "C" int MXInvoke(const char *name) { return Ops()[name](); }"""
+# Each turn waits for a division. A loop of one cycle runs at half speed in some builds' layouts.
 OPERATOR = """\
 #include <mxnet/base.h>
 #include <mxnet/op.h>
 {heavy}
 static int {name}_forward() {{
-  volatile long sum = 0;
-  for (long i = 0; i < 100000L * {cost}; i++) sum += i;
+  volatile double x = 1;
+  for (long i = 0; i < 10000L * {cost}; i++) x = 1 / (x + 1);
   return Scale() + {more};
 }}
 {registration}"""
