@@ -2,12 +2,12 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 from support.repos import project, searching
+from support.tools import skip_without
 from support.wheels import wheel_python
 
 pytestmark = pytest.mark.full
@@ -98,8 +98,7 @@ SUITES = {
 @pytest.mark.parametrize("tool", SUITES)
 def test_of_a_suite_it_runs_only_the_benchmark_that_slowed(cli, tmp_path, tool):
     program, files, once, run = SUITES[tool]
-    if not shutil.which(program):
-        pytest.skip(f"{program} is not installed")
+    skip_without(program)
     repo = project(tmp_path / "p", 2, {1: {**files, "cost": 1}, 2: {"cost": 9}})
     (tools := tmp_path / "tools").mkdir()
     cli.env["TOOLS"] = str(tools)

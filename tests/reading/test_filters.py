@@ -1,11 +1,11 @@
 """A suite's command, narrowed to some of its benchmarks."""
 
 import json
-import shutil
 import subprocess
 import sys
 
 import pytest
+from support.tools import skip_without
 
 from bisector.reading.figures import read
 from bisector.reading.filters import narrowed
@@ -124,8 +124,7 @@ TOOLS = {
 @pytest.mark.parametrize("tool", TOOLS)
 def test_the_real_tool_runs_each_benchmark_with_fewer_others(tmp_path, tool):
     program, maker, command = TOOLS[tool]
-    if not shutil.which(program):
-        pytest.skip(f"{program} is not installed")
+    skip_without(program)
     for name, text in FILES.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text + "\n")

@@ -2,12 +2,12 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 from support.repos import project, searching
+from support.tools import skip_without
 
 from bisector.core import assets
 from bisector.reading.figures import read
@@ -132,23 +132,13 @@ def make(folder, program):
     return folder / "tool"
 
 
-def is_missing(program):
-    if program == "g++":
-        header = b"#include <benchmark/benchmark.h>"
-        return subprocess.run(["g++", "-E", "-xc++", "-"], input=header, capture_output=True).stderr
-    optional = "hyperfine", "go", "rustc", "cargo", "/usr/bin/time"
-    return program in optional and not shutil.which(program)
-
-
 @pytest.mark.parametrize(
     "name",
     [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for name in TOOLS],
 )
 def test_the_tool_leads_to_the_planted_commit(cli, tmp_path, name):
     run, maker = TOOLS[name]
-    program = maker or run.split()[0]
-    if is_missing(program):
-        pytest.skip(f"{name} is not installed")
+    skip_without(maker or run.split()[0])
     if maker:
         cli.env["TOOL"] = str(make(tmp_path / "tool", maker))
     repo = project(tmp_path / "p", 3, {1: {**FILES, "cost": 1}, 3: {"cost": 9}})
