@@ -1,6 +1,7 @@
 """Where a run prints several figures: which of them to search first."""
 
 import math
+from statistics import median
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from bisector.report.figures import count
 from bisector.strategy import Survey, ratio
 
 _FEWEST_ROUNDS, _MOST_ROUNDS_FOR_A_UNIT = 4, 12
+_START_UP = 0.005  # seconds by which two processes may differ, whatever they do
 _FAR_WORSE = 3  # times any benchmark's loss, for a tail or the like to be searched in its place
 
 
@@ -73,11 +75,13 @@ def _time_or_not(ends: Surveyor) -> str | None:
     if abs(figure.loss) < request.min_change or len(duels) > _MOST_ROUNDS_FOR_A_UNIT:
         return BARE
     follows = process.loss * math.copysign(1, figure.loss) > min(PLAINLY, abs(figure.loss) / 2)
+    follows = follows and abs(median(process.new) - median(process.old)) > _START_UP
     if len(duels) > 1 and not follows:
         return BARE
     if len(duels) < _FEWEST_ROUNDS:
         return None
-    if math.prod(ratio(process.old, process.new, request.confidence).interval) <= 0:
+    risk = (1 - request.confidence) / (_MOST_ROUNDS_FOR_A_UNIT - _FEWEST_ROUNDS + 1)  # of each look
+    if math.prod(ratio(process.old, process.new, 1 - risk).interval) <= 0:
         return None
     ends.journal.note("The whole process grows and shrinks with that number, so it is a time.")
     return BARE_TIME.name

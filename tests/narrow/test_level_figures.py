@@ -1,6 +1,7 @@
 """Figures that would be misread, or that are level though the speed isn't."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 from support.fakes import fake_task
@@ -8,6 +9,7 @@ from support.repos import project, searching
 
 from bisector.core.events import Noted
 from bisector.measure.measurer import Variant
+from bisector.narrow.choosing import _time_or_not
 from bisector.narrow.narrowing import narrow
 
 
@@ -47,6 +49,21 @@ def test_units_that_can_not_be_converted_are_never_compared(cli, tmp_path):
 def test_a_guessed_direction_that_the_ends_contradict_is_asked_about(cli, tmp_path):
     result, _ = printing(cli, tmp_path, "0.312", "0.934")
     assert result.refused("--lower-is-better", "--higher-is-better")
+
+
+def test_two_milliseconds_of_start_up_do_not_make_a_bare_number_a_time():
+    def duels(old, new):
+        sides = [(0.312, old), (0.934, new)]
+        return [[SimpleNamespace(figures={"value": v, "wall": s}) for v, s in sides]] * 6
+
+    def named(old, new):
+        task = SimpleNamespace(request=SimpleNamespace(min_change=0.03, confidence=0.99))
+        journal = SimpleNamespace(note=print)
+        return _time_or_not(
+            SimpleNamespace(duels=lambda: duels(old, new), task=task, journal=journal)
+        )
+
+    assert (named(0.002, 0.004), named(0.2, 0.4)) == ("value", "time")
 
 
 @pytest.mark.full
