@@ -12,11 +12,11 @@ from typing import Any
 
 from bisector.cli import listings, resuming, settings
 from bisector.cli.display import Display, console
-from bisector.commands import check, command_lines, dry_run, folder, step, verify, watch
+from bisector.commands import check, command_lines, comparison, dry_run, folder, step, verify, watch
 from bisector.commands import plan as plans
-from bisector.core import journal, secrets
+from bisector.core import deadline, journal, secrets
 from bisector.core.cache import Cache
-from bisector.core.errors import Failure, MachineFault, UserError
+from bisector.core.errors import Cancelled, Failure, MachineFault, UserError
 from bisector.core.request import Request
 from bisector.report import terminal
 from bisector.report.shape import Report
@@ -31,66 +31,80 @@ def dispatch(parsed: argparse.Namespace) -> int:
     secrets.learn(os.environ)
     others = {"resume": _resume, "verify": _verify, "report": _report, "doctor": _doctor}
     others |= {"workloads": listings.workloads, "cache": listings.cache}
-    if parsed.command in others:
-        return others[parsed.command](settings.from_flags(parsed))
-    request = resuming.with_secrets(settings.request_from(parsed))
-    if request.command == "step":
-        with Display().shown() as display:
-            return step.run(request, display)
-    if request.command == "watch":
-        return _job(watch.as_search(request)) if request.dry_run else _watch(request)
-    return _job(request)
+    try:
+        if parsed.command in others:
+            return others[parsed.command](settings.from_flags(parsed))
+        request = resuming.with_secrets(settings.request_from(parsed))
+        if request.command == "watch":
+            return _job(watch.as_search(request)) if request.dry_run else _watch(request)
+        return _step(request) if request.command == "step" else _job(request)
+    except Cancelled:
+        print("--max-time ran out before anything was judged.", file=sys.stderr)
+        return step.SKIP if parsed.command == "step" else check.NOT_SETTLED
 
 
 @contextmanager
-def _at_work(request: Request) -> Iterator[tuple[Cache, Display]]:
+def _at_work(request: Request) -> Iterator[Cache]:
+    """The result is printed inside this block, so that it doesn't wait for the cache to close."""
     if request.scheduler and find_spec("distributed") is None:
         raise UserError("--scheduler needs Dask. Install it with: pip install 'mxbisect[cluster]'")
     with (
-        Display().shown() as display,
+        deadline.after(request.max_time),
         closing(Cache(request.cache_dir, request.cache_limit)) as cache,
     ):
-        yield cache, display
+        yield cache
+
+
+def _step(request: Request) -> int:
+    with _at_work(request) as cache, step.as_comparison(request) as request:
+        with Display().shown() as display:
+            plan = plans.make(request, cache, display)
+            if not request.dry_run:
+                return step.run(plan)
+        return _print_plan(dry_run.describe(plan), request.json)
 
 
 def _watch(request: Request) -> int:
-    try:
-        with _at_work(request) as (cache, display):
+    with _at_work(request) as cache:
+        with Display().shown() as display:
             report, code = watch.run(request, cache, display)
-    except watch.Busy as busy:
-        print(busy, file=sys.stderr)
-        return check.NOT_SETTLED
-    _show(report, Path(str(request.out)), request.json)
-    check.summarise(Path(str(request.out)))
+        _show(report, Path(str(request.out)), request.json)
+        check.summarise(Path(str(request.out)))
     return code
 
 
 def _job(request: Request) -> int:
     out = None
-    try:
-        with _at_work(request) as (cache, display):
-            if request.command == "check":
-                request = check.as_search(request, cache, display)
-            plan = plans.make(request, cache, display)
-            if request.dry_run:
-                return _print_plan(dry_run.describe(plan), request.json)
-            out = folder.output_folder(plan)
-            report = folder.run(plan, out)
-    except (KeyboardInterrupt, MachineFault, OSError) as error:
-        if out is None or not (out / journal.NAME).exists():
+    with _at_work(request) as cache:
+        try:
+            with Display().shown() as display:
+                if request.command == "check":
+                    request = check.as_search(request, cache, display)
+                plan = plans.make(request, cache, display)
+                if request.dry_run:
+                    return _print_plan(dry_run.describe(plan), request.json)
+                out = folder.output_folder(plan)
+                report = folder.run(plan, out)
+        except (KeyboardInterrupt, MachineFault, OSError) as error:
+            if out is not None and (out / journal.NAME).exists():
+                _say_how_to_resume(error, out, request.json)
             raise
-        go_on = f"Nothing is lost. To carry on: {command_lines.resume(out)}"
-        if not isinstance(error, KeyboardInterrupt):
-            raise MachineFault(f"{error}\n{go_on}") from error
-        with suppress(Failure, OSError):
-            _show(folder.rewrite(out), out, request.json)
-        print(f"Interrupted. What is known is in {out / 'report.md'}\n{go_on}", file=sys.stderr)
-        raise
-    _show(report, out, request.json)
+        _show(report, out, request.json)
     if request.base or request.verifies:
         check.summarise(out)
         return check.exit_code(report)
+    if request.command != "run" and comparison.lacks_a_revision(report):
+        return check.NOT_SETTLED
     return _EXIT_CODES.get(report["verdict"], 0)
+
+
+def _say_how_to_resume(error: BaseException, out: Path, as_data: bool) -> None:
+    go_on = f"Nothing is lost. To carry on: {command_lines.resume(out)}"
+    if not isinstance(error, KeyboardInterrupt):
+        raise MachineFault(f"{error}\n{go_on}") from error
+    with suppress(Failure, OSError):
+        _show(folder.rewrite(out), out, as_data)
+    print(f"Interrupted. What is known is in {out / 'report.md'}\n{go_on}", file=sys.stderr)
 
 
 def _print_plan(facts: dict[str, str], as_data: bool) -> int:

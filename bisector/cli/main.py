@@ -6,11 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from bisector.cli import parser
 from bisector.core.errors import Failure
 
-CRASHED = 1
 BAD_INPUT = 2
+CRASHED = 70  # EX_SOFTWARE, since 1 means "slower"
 INTERRUPTED = 130
 ABORT_BISECT = 128  # `git bisect run` would take any lower status for a verdict on the commit
 # Hooks and `git bisect run` can set these, which would point our own git at the user's files.
@@ -20,6 +19,8 @@ _GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     try:
+        from bisector.cli import parser
+
         parsed = parser.parse(words)
         for name in _GIT_PLACES:
             os.environ.pop(name, None)

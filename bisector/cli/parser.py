@@ -37,7 +37,8 @@ _EXAMPLES = """examples:
   git bisect run mxbisect step --threshold 250 --build make --run ./bench
 
 exit codes: 0 found or done, 2 bad input or machine, 3 no regression, 4 inconclusive,
-130 interrupted. `check`, `verify` and `watch`: 0 not slower, 1 slower, 4 not settled"""
+70 a bug in mxbisect, 130 interrupted.
+`check`, `verify` and `watch`: 0 not slower, 1 slower, 4 not settled"""
 
 
 class _Parser(argparse.ArgumentParser):

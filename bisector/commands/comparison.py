@@ -18,6 +18,7 @@ from bisector.narrow.rounds import Rounds
 from bisector.narrow.suite_figures import PLAINLY
 from bisector.narrow.task import Task
 from bisector.narrow.work_difference import difference
+from bisector.report.shape import Report
 from bisector.strategy import Change
 
 _FEWEST_ROUNDS = 5
@@ -93,6 +94,14 @@ def run(plan: Plan, task: Task) -> None:
         task, rounds, verdict
     )
     journal.add(verdict)
+
+
+def lacks_a_revision(report: Report) -> bool:
+    """Whether one that the user named gave no value. A sweep passes over those between its ends."""
+    rows = report["measurements"]
+    ends = {row["rev"] for row in rows[:1] + rows[-1:]}
+    named = [row for row in rows if report["command"] == "compare" or row["rev"] in ends]
+    return any(row["value"] is None for row in named)
 
 
 def _play(task: Task, rounds: Rounds) -> None:

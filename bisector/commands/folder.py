@@ -16,7 +16,6 @@ from bisector.commands.plan import Plan
 from bisector.core import journal as journals
 from bisector.core import machine, nights, secrets
 from bisector.core.cache import digest, write_atomically
-from bisector.core.context import Context
 from bisector.core.errors import Cancelled, Failure, UserError
 from bisector.core.events import Built, Event, Pairing, Run, SetUp, Started, Stopped
 from bisector.core.journal import Journal
@@ -91,7 +90,7 @@ def run(plan: Plan, out: Path) -> Report:
         if request.command == "run" and not request.verifies:
             journal.listeners.append(live.Live(journal, context.progress, publish))
         try:
-            with _task(plan, journal) as task, _time_limit(context):
+            with _task(plan, journal) as task:
                 if request.base and not check.nothing_matters(plan):
                     journal.listeners.append(forecast := Forecast(plan, journal))
                     forecast.begin()
@@ -192,15 +191,3 @@ def _aliases(plan: Plan) -> dict[str, str]:
     typed = {repo.find(name): name for name in request.names if name != working_tree.NAME}
     names = {rev: typed.get(rev, "") for rev in shown}
     return {rev: tags.get(rev, "") if rev.startswith(name) else name for rev, name in names.items()}
-
-
-@contextmanager
-def _time_limit(context: Context) -> Iterator[None]:
-    timer = threading.Timer(context.request.max_time or 0, context.out_of_time.set)
-    timer.daemon = True
-    if context.request.max_time:
-        timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()

@@ -3,18 +3,15 @@
 import re
 import statistics
 import tempfile
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from bisector.commands import plan as plans
 from bisector.commands.comparison import variants
 from bisector.commands.plan import Plan
-from bisector.core.cache import Cache
 from bisector.core.errors import UserError
 from bisector.core.journal import Journal
-from bisector.core.progress import Progress
 from bisector.core.request import Request
 from bisector.history.git import Git
 from bisector.history.repository import checkout_root
@@ -41,7 +38,9 @@ def bisect_log(folder: Path) -> str | None:
     return Git(folder).maybe("bisect", "log")
 
 
-def run(request: Request, progress: Progress) -> int:
+@contextmanager
+def as_comparison(request: Request) -> Iterator[Request]:
+    """The last revision is the one to judge, and its uncommitted edits are a patch."""
     if request.threshold is None:
         raise UserError("`step` needs --threshold: the figure that parts good from bad.")
     root = Path(request.repo) if request.repo else checkout_root(Path(request.cwd))
@@ -58,15 +57,17 @@ def run(request: Request, progress: Progress) -> int:
             Path(folder, "uncommitted.patch").write_bytes(edits)
             patches.insert(0, f"{folder}/uncommitted.patch")
         revs = [*ends, head]
-        request = replace(request, repo=str(root), revs=revs, builds="source", patch=patches)
-        with (
-            closing(Cache(request.cache_dir, request.cache_limit)) as cache,
-            closing(Journal(Path(folder, "out"), progress)) as journal,
-        ):
-            plan = plans.make(request, cache, progress)
-            measurer = plan.measurer(journal)
-            task = Task(request, plan.project, measurer, journal, progress)
-            return plan.carried_out(_judge, task)
+        yield replace(request, repo=str(root), revs=revs, builds="source", patch=patches)
+
+
+def run(plan: Plan) -> int:
+    request, progress = plan.context.request, plan.context.progress
+    with (
+        tempfile.TemporaryDirectory(prefix="mxbisect-") as folder,
+        closing(Journal(Path(folder, "out"), progress)) as journal,
+    ):
+        task = Task(request, plan.project, plan.measurer(journal), journal, progress)
+        return plan.carried_out(_judge, task)
 
 
 def _judge(plan: Plan, task: Task) -> int:

@@ -1,8 +1,6 @@
 """`watch`: each call searches from the revision that was last judged, and from older baselines."""
 
 import datetime
-import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -27,10 +25,6 @@ _SEARCHES = "searches"
 _CODES = {"slower": check.SLOWER, "unsettled": check.NOT_SETTLED, "broken": check.NOT_SETTLED}
 
 
-class Busy(Exception):
-    """Another call had the folder for all of --max-time."""
-
-
 def as_search(request: Request) -> Request:
     """Of the newest revision alone."""
     if not request.out:
@@ -45,9 +39,8 @@ def as_search(request: Request) -> Request:
 def run(request: Request, cache: Cache, progress: Progress) -> tuple[Report, int]:
     """This call's report, which has only what is new, and its exit code."""
     search, out = as_search(request), Path(str(request.out))
-    deadline = time.monotonic() + request.max_time if request.max_time else None
-    with _alone(out, progress, deadline):
-        call = _Call(plans.make(search, cache, progress), out, nights.read(out), deadline)
+    with _alone(out, progress):
+        call = _Call(plans.make(search, cache, progress), out, nights.read(out))
         report, state = call.judge(request.good)
         nightly.write(call.watch, report, out)
         if call.is_done:
@@ -57,18 +50,12 @@ def run(request: Request, cache: Cache, progress: Progress) -> tuple[Report, int
 
 
 @contextmanager
-def _alone(out: Path, progress: Progress, deadline: float | None) -> Iterator[None]:
+def _alone(out: Path, progress: Progress) -> Iterator[None]:
     """A second call waits for the first, and then finds what is still new."""
-    while (held := locks.acquire(out / _SEARCHES / ".lock", wait=False)) is None:
-        progress.doing(f"Waiting for the other call that is using {out}")
-        if deadline and time.monotonic() > deadline:
-            raise Busy(f"Nothing was judged: another call was using {out} for all of --max-time.")
-        time.sleep(0.2)
-    try:
+    waiting = f"Waiting for the other call that is using {out}"
+    with locks.locked(out / _SEARCHES / ".lock", waiting=lambda: progress.say(waiting)):
         write_atomically(out / _SEARCHES / ".gitignore", "*\n")
         yield
-    finally:
-        os.close(held)
 
 
 @dataclass
@@ -78,7 +65,6 @@ class _Call:
     plan: plans.Plan
     out: Path
     watch: Nights
-    deadline: float | None
     is_done: bool = True  # or else a search is left for the next call to resume
     _reports: dict[str, Report] = field(default_factory=dict)  # by folder
     _folder: str = ""  # of the latest search
@@ -203,8 +189,7 @@ class _Call:
 
     def _run(self, request: Request) -> Report:
         context = self.plan.context
-        left = self.deadline and max(self.deadline - time.monotonic(), 1e-3)
-        plan = plans.make(replace(request, max_time=left), context.cache, context.progress)
+        plan = plans.make(request, context.cache, context.progress)
         out = folder.inside(self.out / _SEARCHES, plan)
         self._folder = str(out.relative_to(self.out))
         self._reports[self._folder] = redact.without_secrets(folder.run(plan, out))

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from bisector.core import deadline
 from bisector.core.cache import Cache
 from bisector.core.errors import Cancelled
 from bisector.core.events import Built
@@ -23,7 +24,7 @@ class Context:
     tuning: dict[str, str] = field(default_factory=dict)  # the user's variables that affect speed
     needs_compiler: bool = False  # the workload compiles a program of its own
     requirements: str = ""  # that the workload's own cells would have installed
-    out_of_time: threading.Event = field(default_factory=threading.Event)
+    out_of_time: threading.Event = deadline.passed
     on_build: Callable[[Built], object] = lambda built: None
     offered: list[Gpu] = field(default_factory=list)  # or else those that a run may use if it likes
 

@@ -3,10 +3,12 @@
 import fcntl
 import os
 import stat
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from bisector.core import deadline
 from bisector.core.errors import MachineFault
 
 
@@ -18,15 +20,35 @@ def acquire(path: Path, *, shared: bool = False, wait: bool = True) -> int | Non
     except FileNotFoundError:
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
-    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
-        fcntl.flock(descriptor, mode)
-    except BaseException as error:
+        if _take(descriptor, mode, wait):
+            return descriptor
+    except BaseException:
         os.close(descriptor)
-        if isinstance(error, BlockingIOError):
-            return None
         raise
-    return descriptor
+    os.close(descriptor)
+    return None
+
+
+def _take(descriptor: int, mode: int, wait: bool) -> bool:
+    """Waits in a thread, since flock has no time limit and polling would let others go first."""
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        return True
+    if not wait:
+        return False
+    copy, taken = os.dup(descriptor), threading.Event()
+
+    def block() -> None:
+        fcntl.flock(copy, mode)
+        os.close(copy)  # which releases the lock if the caller has given up meanwhile
+        taken.set()
+
+    threading.Thread(target=block, daemon=True).start()
+    while not taken.wait(0.05):
+        deadline.check()
+    return True
 
 
 @contextmanager

@@ -10,11 +10,19 @@ _NUMBER = r"(\d+\.?\d*|\.\d+)"
 
 
 def duration(text: str) -> float:
-    units = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-    parts = re.findall(rf"{_NUMBER}([smhd]?)", text)
-    seconds = sum(float(number) * units[unit] for number, unit in parts)
-    if "".join(map("".join, parts)) != text or not 0 < seconds < 1e9:
-        raise ValueError("a time such as 90s, 20m or 6h")
+    """Each unit is smaller than the one before. A last number without one has the next: 1h30."""
+    units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+    pattern = "".join(rf"(?:{_NUMBER} ?{unit} ?)?" for unit in units) + f"{_NUMBER}?"
+    seconds = math.nan
+    if found := re.fullmatch(pattern, text):
+        *numbers, bare = found.groups()
+        sizes = [*units.values(), math.nan]
+        given = [at for at, number in enumerate(numbers) if number]
+        seconds = sum(float(numbers[at]) * sizes[at] for at in given)
+        if bare:
+            seconds += float(bare) * (sizes[given[-1] + 1] if given else 1)
+    if not 0 < seconds < 1e9:
+        raise ValueError("a time such as 90s, 20m or 1h30m")
     return seconds
 
 
@@ -94,9 +102,10 @@ def scale(text: str) -> tuple[str, int]:
 
 def some_of(*choices: str) -> Callable[[str], list[str]]:
     def read(text: str) -> list[str]:
-        if text in ("all", "none"):
-            return list(choices) if text == "all" else []
-        return [one_of(*choices, "all", "none")(word.strip()) for word in text.split(",")]
+        words = [one_of(*choices, "all", "none")(word.strip()) for word in text.split(",")]
+        if "none" in words and set(words) != {"none"}:
+            raise ValueError("none only by itself")
+        return list(choices) if "all" in words else [word for word in words if word != "none"]
 
     return read
 

@@ -67,7 +67,7 @@ def read(
     reading = _judging(reading, judged[0])
     if not is_built_in:
         reading = replace(reading, work=_work(text, reading, extract))
-    if several and reading.guessed and judged == [BARE] and not asked:
+    if several and reading.guessed and judged == [BARE] and not (asked or form):
         # The ends may yet show that it is a time.
         metrics = {BARE_TIME.name: BARE_TIME} | reading.metrics
         return replace(reading, metrics=reading.metrics | metrics, choices=(BARE,))
