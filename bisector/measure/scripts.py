@@ -20,7 +20,9 @@ _INSTALL = re.compile(r"\b(?:pip[\d.]*|conda|mamba) (?:-\S+ )*(?:un)?install\b([
 _NOT_A_PACKAGE = re.compile(r"[-$./{]|.*[/$]")
 _TAKES_A_VALUE = ("-f", "-i", "-r", "-c", "-e", "--find-links", "--index-url", "--extra-index-url")
 _HEAD = "from _mxbisect_timeit import display, get_ipython\n"
-_DEFINES_STEP = re.compile(r"^def step\(\s*\)", re.M)
+_STEP = re.compile(r"(?:async\s+)?def\s+step\s*\(|step\s*=\s*(?:lambda\b|(?:\w+\.)?partial\()")
+_NOT_RUN_ON_IMPORT = re.compile(r"(?:async\s+)?def\s|class\s|if\s.*\b__name__\b")
+_STRING = re.compile(r"""[a-zA-Z]{0,2}['"]""")
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,49 @@ def understood(file: Path) -> Understood:
 
 
 def _defines_step(text: str) -> bool:
-    """Not if it calls and times that function itself."""
-    code = re.sub(r"#.*", "", text)
-    is_used = len(re.findall(r"(?<![.\w])step(?:\(\s*\)|[,)])", code)) > 1
-    return bool(_DEFINES_STEP.search(code)) and not (is_used and re.search("time|print", code))
+    """Whether the file leaves a `step` for us to call. The run checks that it can be called.
+
+    A file that calls `step` itself is a plain script if it times the calls or must pass arguments.
+    The text isn't parsed, since it may be for another version of Python than ours.
+    """
+    definition, code, outside = "", "", ""
+    scope: tuple[int, bool] | None = None  # the indent of a function or class, and if it is `step`
+    for indent, statement in _statements(text):
+        if scope and indent <= scope[0]:
+            scope = None
+        if not scope and _STEP.match(statement):
+            definition, scope = statement, (indent, True)
+        elif not scope and _NOT_RUN_ON_IMPORT.match(statement):
+            scope = indent, False
+        code += statement + "\n"
+        outside += "" if scope and scope[1] else statement + "\n"
+    if _needs_arguments(definition):
+        return not re.search(r"(?<![.\w])step\b", outside)
+    is_called = re.search(r"(?<![.\w])step\s*[(,)]", outside)
+    reports = re.search("time|print", re.sub(r"\bimport time\b|\btime\.sleep\b", "", code))
+    return bool(definition) and not (is_called and reports)
+
+
+def _statements(text: str) -> Iterator[tuple[int, str]]:
+    """Each statement with its indent, without comments and docstrings."""
+    at = 0
+    while at < len(text):
+        start, at = at, _end_of_statement(text, at)
+        line = _TOKEN.sub(lambda token: "" if token[0][0] == "#" else token[0], text[start:at])
+        if (statement := line.strip()) and not _STRING.match(statement):
+            yield len(line.expandtabs()) - len(line.expandtabs().lstrip()), statement
+
+
+def _needs_arguments(definition: str) -> bool:
+    """Whether a `def` has a parameter without a default."""
+    rest = _TOKEN.sub(lambda token: token[0] * (token[0] in "()[]{}"), definition).partition("(")[2]
+    parameters, depth = "", 0
+    for letter in rest if definition.startswith(("def", "async")) else "":
+        depth += (letter in "([{") - (letter in ")]}")
+        if depth < 0:
+            break
+        parameters += "" if depth else letter
+    return any(re.fullmatch(r"\s*\w[^=]*", parameter) for parameter in parameters.split(","))
 
 
 def _cells(file: Path, text: str) -> list[str]:

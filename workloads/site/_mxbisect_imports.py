@@ -30,7 +30,7 @@ class Redirector(object):
         places = [os.path.join(self.tree, layout, name) for layout in _LAYOUTS]
         files = [file for place in places for file in (place + "/__init__.py", place + ".py")]
         own = next(filter(os.path.isfile, files), None)
-        usual = own and self._usual(name)
+        usual = own and self._usual(name, target)
         if not own or not usual or not usual.has_location:
             return None
         origin = os.path.realpath(usual.origin)
@@ -48,11 +48,12 @@ class Redirector(object):
                 stream.write(os.fsencode("\0".join(pair)) + b"\n")
         return None
 
-    def _usual(self, name):
-        # type: (str) -> Any
+    def _usual(self, name, target):
+        # type: (str, Any) -> Any
         self.busy = True
         try:
             finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-            return next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)
+            specs = (finder.find_spec(name, None, target) for finder in finders)
+            return next(filter(None, specs), None)
         finally:
             self.busy = False
