@@ -116,6 +116,10 @@ def test_the_workflow_works_on_the_checkout_that_github_makes(cli, tmp_path, git
     assert job.git("rev-list", "--count", "--all") == "1" and not job.git("status", "--short")
 
 
+def test_the_workflow_needs_nothing_that_github_keeps_from_a_fork():
+    assert not re.search(r"\b(vars|secrets)[.\[]", WORKFLOW)
+
+
 @pytest.mark.full
 def test_actionlint_accepts_the_workflow():
     cache = Cache(SHARED_CACHE)
