@@ -1,7 +1,9 @@
 """Writes a commit's files into a folder of ours, with its submodules at their pins."""
 
+import json
 import os
 import re
+import shlex
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +11,12 @@ from pathlib import Path
 from bisector.core.errors import Failure
 from bisector.core.files import decode
 from bisector.history import pins
-from bisector.history.git import Git, listed
+from bisector.history.git import NO_DOWNLOADS, Git, listed
 from bisector.history.paths import Role, Rules, matches
 from bisector.history.repository import Repository, Store, TreeEntry
 from bisector.history.submodules import LostPin, Submodules, Unreachable
+
+_UNFILTERED = re.compile(r"^(?:.*: )?fatal: (.+): smudge filter \S+ failed", re.M)
 
 
 @dataclass
@@ -58,13 +62,17 @@ class Checkout:
         path, is_nested = str(target.relative_to(self.folder)), store is not self.repo
         if not self.rules.needs(path) or matches(path, *self.rules.omitted):
             return None
+        if self.submodules.is_off(store, commit, entry.path):
+            return None
+        if self.rules.ignores(path):  # it isn't fetched, but a build may need what is at hand
+            urls = []
         if is_nested and not matches(path, *self.rules.nested_submodules):
             self.left_out.append(path)
             return None
         try:
             self.submodules.obtain(entry.path, entry.hash, urls)
         except (LostPin, Unreachable) as error:
-            if is_nested and isinstance(error, LostPin):
+            if is_nested and isinstance(error, LostPin) and not self.rules.ignores(path):
                 for pin in pins.around(self.submodules, store, commit, error, []).found:
                     self.stand_ins.append((path, entry.hash, pin))
                     return pin
@@ -85,6 +93,11 @@ class Checkout:
         (dot_git / "objects/info/alternates").write_text(f"{store.git.folder / 'objects'}\n")
         index = dot_git / "index"
         git = store.git.using(target, GIT_WORK_TREE=str(target), GIT_INDEX_FILE=str(index))
+        if store is not self.repo:  # LFS looks for its files beside these
+            lenders = (
+                json.dumps(f"{c}/objects", ensure_ascii=False) for c in self.submodules.clones
+            )
+            git = git.using(None, GIT_ALTERNATE_OBJECT_DIRECTORIES=":".join(lenders))
 
         def write_all_but(paths: list[str]) -> None:
             tree = commit
@@ -95,20 +108,53 @@ class Checkout:
             index.unlink(missing_ok=True)
             git("read-tree", "--reset", "-u", "--no-recurse-submodules", tree)
 
+        top = target.relative_to(self.folder)
         own = [entry.path for entry in entries] if store is self.repo else []
         omitted = [path for path in own if matches(path, *self.rules.omitted)]
         try:
             write_all_but(omitted)
-        except Failure:  # a file is missing from the clone; perhaps one that doesn't matter
-            spare = [p for p in own if self.rules.role(p) is Role.IGNORED and "/" in p]
-            if not set(spare).difference(omitted):
-                raise
-            write_all_but(spare)
+        except Failure as first:  # a file is missing from the clone; perhaps an ignored one
+            spare = {path for path in own if self.rules.role(path) is Role.IGNORED}
+            spare |= {e.path for e in entries if matches(str(top / e.path), *self.rules.ignore)}
+            spare -= set(omitted)
+            left = spare.union(omitted)
+            needed = [entry for entry in entries if entry.path not in left]
+            if not spare:
+                raise _explained(first, git, commit, top, needed) from first
+            try:
+                write_all_but(sorted(left))
+            except Failure as second:
+                raise _explained(second, git, commit, top, needed) from second
             git("read-tree", commit)
-            rest = listed(sorted(set(spare).difference(omitted)))
-            git.using(None, GIT_NO_LAZY_FETCH="1").maybe(
-                "checkout-index", "-fz", "--stdin", stdin=rest
-            )
+            # git goes on after a missing object, but stops at a file that its filter fails on.
+            rest = sorted(spare)
+            while rest:
+                try:
+                    git.using(None, **NO_DOWNLOADS)(
+                        "checkout-index", "-fz", "--stdin", stdin=listed(rest)
+                    )
+                    break
+                except Failure as failure:
+                    stops = [path for path in _UNFILTERED.findall(str(failure)) if path in rest]
+                    rest = rest[rest.index(stops[0]) + 1 :] if stops else []
+
+
+def _explained(
+    failure: Failure, git: Git, commit: str, top: Path, needed: list[TreeEntry]
+) -> Failure:
+    """The failure of a checkout, with the files that couldn't be had and the way around them."""
+    listing = git.maybe("rev-list", "--objects", "--no-walk", "--missing=print", commit) or ""
+    absent = {line[1:] for line in listing.split("\n") if line.startswith("?")}
+    lacking = [entry.path for entry in needed if entry.hash in absent]
+    paths = [str(top / path) for path in lacking or _UNFILTERED.findall(str(failure))]
+    if not paths:
+        return failure
+    more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+    return type(failure)(
+        f"Could not check out {commit[:10]}: the clone lacks the content of {paths[0]}{more}. "
+        f"If the build and the benchmark don't need it, add --ignore {shlex.quote(paths[0])}."
+        f"\n{failure}"
+    )
 
 
 def check_out_file(store: Store, rev: str, path: str, folder: Path) -> None:

@@ -7,9 +7,7 @@ from bisector.core import locks
 from bisector.core.cache import Cache, digest, remove
 from bisector.core.errors import Failure, UserError
 from bisector.core.progress import Progress
-from bisector.history.git import Git, as_variables, without_login
-
-_ACCESS = r"^(http|credential|url)\.|^core\.sshcommand$"  # where CI keeps its token
+from bisector.history.git import ACCESS, Git, as_variables, without_login
 
 
 def of_url(url: str, cache: Cache, progress: Progress) -> Path:
@@ -43,11 +41,11 @@ def of_remote(clone: Git, edge: Sequence[str], cache: Cache, progress: Progress)
         raise UserError(f"The clone is shallow, and has no remote named origin. {remedy}")
     plain, login = without_login(url)
     folder = cache.root / "clones" / f"{digest(plain, 'deepened')}.git"
-    access = as_variables([*login, *clone.settings(_ACCESS, "--local", "--includes")])
     # A pull request's merge is on no branch, so the edge is asked for by its hashes.
     wanted = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*", *edge]
     with locks.locked(cache.lock(f"clone-{folder.stem}")):
         whole = Git.bare(folder, clone("rev-parse", "--show-object-format"))
+        access = as_variables([*login, *clone.settings_beyond(whole, ACCESS)])
         for stale in folder.glob("refs/**/*.lock"):  # of a fetch that was killed
             stale.unlink()
         progress.doing("Fetching the history that this shallow clone lacks")

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from bisector.core.output import machine_fault
 US = "mxbisect"
 _SETTINGS = ("gc.auto=0", "maintenance.auto=false", "log.showSignature=false", "color.ui=false")
 _ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_FLUSH": "0"}
+NO_DOWNLOADS = {"GIT_NO_LAZY_FETCH": "1"}  # a partial clone would store them in its own folder
+ACCESS = r"^(http|credential|url)\.|^core\.(sshcommand|askpass)$"  # where CI keeps its token
 
 
 class GitError(UserError):
@@ -26,9 +29,9 @@ class GitError(UserError):
 class Git:
     """git in one folder. It raises GitError where git refuses, or else MachineFault."""
 
-    def __init__(self, folder: Path, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, folder: Path, env: Mapping[str, str] = NO_DOWNLOADS) -> None:
         self.folder = folder
-        self._env = {**_ENV, **(env or {})}
+        self._env = {**_ENV, **env}
 
     @classmethod
     def bare(cls, folder: Path, hashes: str) -> "Git":
@@ -80,7 +83,17 @@ class Git:
 
     def settings(self, pattern: str, *source: str) -> list[tuple[str, str]]:
         found = self.maybe("config", *source, "-z", "--get-regexp", pattern) or ""
-        return [item.partition("\n")[::2] for item in found.split("\0") if item]
+        items = (item.partition("\n") for item in found.split("\0") if item)
+        return [(key, value if has_value else "true") for key, has_value, value in items]
+
+    def settings_beyond(self, other: "Git", pattern: str) -> list[tuple[str, str]]:
+        """Those that apply here and not in `other`. A header that is given twice is sent twice."""
+        shared, beyond = Counter(other.settings(pattern)), []
+        for setting in self.settings(pattern):
+            shared[setting] -= 1
+            if shared[setting] < 0:
+                beyond.append(setting)
+        return beyond
 
 
 def without_login(url: str) -> tuple[str, list[tuple[str, str]]]:
@@ -93,6 +106,18 @@ def without_login(url: str) -> tuple[str, list[tuple[str, str]]]:
         (f"url.{scheme}{login}{at}.insteadOf", scheme + at) for at in (host + path, f"{host}/")
     ]
     return scheme + host + path, rules
+
+
+def for_host_of(url: str, settings: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """With the HTTP and login settings that name no URL limited to this URL's host."""
+    host = re.match(r"https?://[^/]+", without_login(url)[0])
+    limited = []
+    for key, value in settings:
+        if not (general := re.fullmatch(r"(http|credential)\.([^.]+)", key)):
+            limited.append((key, value))
+        elif host:
+            limited.append((f"{general[1]}.{host[0]}.{general[2]}", value))
+    return limited
 
 
 def as_variables(settings: Sequence[tuple[str, str]]) -> dict[str, str]:

@@ -61,8 +61,11 @@ class Rules:
 
     def may_lack(self, submodule: str) -> bool:
         """Whether to go on without it if it can't be had."""
-        is_optional = submodule.rpartition("/")[2] in self.optional_submodules
-        return is_optional or matches(submodule, *self.ignore)
+        return submodule.rpartition("/")[2] in self.optional_submodules or self.ignores(submodule)
+
+    def ignores(self, submodule: str) -> bool:
+        """Whether the user ignores it, or all that is in it."""
+        return matches(submodule, *self.ignore) or matches(f"{submodule}/", *self.ignore)
 
     def needs(self, submodule: str) -> bool:
         return submodule.rpartition("/")[2] not in self.unneeded_submodules

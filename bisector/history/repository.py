@@ -17,7 +17,15 @@ from bisector.core.progress import Progress
 from bisector.core.records import WORKING_TREE, Revision
 from bisector.core.versions import as_version, in_tag
 from bisector.history import clones, working_tree
-from bisector.history.git import US, Git, GitError, as_variables, without_login
+from bisector.history.git import (
+    ACCESS,
+    NO_DOWNLOADS,
+    US,
+    Git,
+    GitError,
+    as_variables,
+    without_login,
+)
 
 _SWEPT = 32  # the most commits of a sweep, after the first
 _URL = re.compile(r"^(\w[\w+.-]*://|[\w.-]+@[\w.-]+:)")
@@ -134,8 +142,7 @@ class Repository(Store):
         self.location, self._login = without_login(location)
         if not folder.is_dir():
             raise UserError(f"--repo {location}: there is no such folder.")
-        # A partial clone would otherwise download into the user's repository.
-        self.clone = Git(folder, {"GIT_NO_LAZY_FETCH": "1", **as_variables(self._login)})
+        self.clone = Git(folder, NO_DOWNLOADS | as_variables(self._login))
         if (folder / "HEAD").is_file() and (folder / "objects").is_dir():
             self.clone = self.clone.using(None, GIT_DIR=str(folder))  # as safe.bareRepository asks
         try:
@@ -160,16 +167,42 @@ class Repository(Store):
     def working_tree(self) -> working_tree.WorkingTree:
         if not self.working_copy:
             raise UserError(f"`.` is the working tree, and {self.location} has none.")
-        objects = self.git.folder / "objects"
-        return working_tree.WorkingTree(self.working_copy, objects, self._cache.root)
+        return working_tree.WorkingTree(
+            self.working_copy,
+            self.git.folder,
+            self.settings,
+            self._cache.root,
+            lambda path: self._inner[path].working_tree,
+        )
+
+    @cached_property
+    def _inner(self) -> "dict[str, Repository]":
+        """The submodules that are checked out in the working tree, by path."""
+        tree = self.working_tree
+        return {
+            p: Repository(str(tree.root / p), self._cache, self._progress) for p in tree.submodules
+        }
 
     @cached_property
     def checked_out(self) -> "dict[str, Repository]":
         """The working tree's submodules that differ from their pins, by path."""
-        tree = self.working_tree
-        paths = set(tree.submodules())
-        paths = paths.intersection(tree.changed()) if paths else paths
-        return {p: Repository(str(tree.root / p), self._cache, self._progress) for p in paths}
+        changed = self.working_tree.changed() if self._inner else []
+        return {path: inner for path, inner in self._inner.items() if path in changed}
+
+    @cached_property
+    def submodule_updates(self) -> dict[str, str]:
+        """The clone's word on submodules that have an `update` setting, by that setting's key.
+
+        It is `none`, `checkout`, or empty where each commit's .gitmodules decides.
+        """
+        declared = dict(self.clone.settings(r"^submodule\.", "--blob", "HEAD:.gitmodules"))
+        own = dict(self.clone.settings(r"^submodule\..*\.update$"))
+        updates = {}
+        for key in sorted(key for key in declared | own if key.endswith(".update")):
+            path, root = declared.get(key.removesuffix("update") + "path"), self.working_copy
+            is_there = root and path and (root / path / ".git").exists()
+            updates[key] = "checkout" if is_there else own.get(key, "")
+        return updates
 
     @cached_property
     def uncommitted(self) -> str:
@@ -204,8 +237,8 @@ class Repository(Store):
         else:
             (folder / "shallow").unlink(missing_ok=True)
         # What a partial clone lacks is fetched from its remote, into our repository.
-        wanted = r"^remote\..*\.(url|promisor|partialclonefilter)$|^url\..*\.insteadof$"
-        self.settings = [*self._login, *self.clone.settings(wanted, "--local", "--includes")]
+        wanted = r"^remote\..*\.(url|promisor|partialclonefilter)$|" + ACCESS
+        self.settings = [*self._login, *self.clone.settings_beyond(ours, wanted)]
         # Files are checked out as the clone would: through LFS, git-crypt or any other filter.
         self.filters = self.clone.settings(r"^filter\.|^lfs\.url$|^core\.(autocrlf|eol)$")
         smudges = [
@@ -213,14 +246,10 @@ class Repository(Store):
         ]
         self.settings += [*self.filters, *((f"{name}.required", "true") for name in smudges)]
         (folder / "info").mkdir(exist_ok=True)
-        for name in ("git-crypt", "info/attributes"):
+        for name in ("git-crypt", "info/attributes", "info/exclude"):
             if not (folder / name).is_symlink():
                 (folder / name).symlink_to(self.git_dir / name)
-        return ours.using(None, **self.environment())
-
-    def environment(self) -> dict[str, str]:
-        """The clone's own remotes and `insteadOf` rules, as git takes them from variables."""
-        return as_variables(self.settings)
+        return ours.using(None, **as_variables(self.settings))  # variables, since some are secrets
 
     @property
     def object_folders(self) -> list[Path]:

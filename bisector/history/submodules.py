@@ -12,7 +12,8 @@ from bisector.core.cache import Cache, digest
 from bisector.core.errors import Failure, MachineFault
 from bisector.core.output import machine_fault
 from bisector.core.progress import Progress
-from bisector.history.git import Git, GitError
+from bisector.history.git import NO_DOWNLOADS, Git, GitError, as_variables, for_host_of
+from bisector.history.paths import Rules
 from bisector.history.repository import Repository, Store
 
 
@@ -39,27 +40,53 @@ def _name(path_or_url: str) -> str:
     return path_or_url.rstrip("/").rpartition("/")[2].removesuffix(".git")
 
 
+def _declared(parent: Store, rev: str, path: str, name: str) -> tuple[dict[str, str], list[str]]:
+    """A commit's .gitmodules, and the keys of this setting for the submodule at `path`."""
+    declared = dict(parent.git.settings(r"^submodule\.", "--blob", f"{rev}:.gitmodules"))
+    return declared, [
+        k[:-4] + name for k, v in declared.items() if k.endswith(".path") and v == path
+    ]
+
+
 class Submodules(Store):
     """Shared by all searches. `homes` has, by name, the URLs to which submodules have moved."""
 
     def __init__(
-        self, repo: Repository, cache: Cache, progress: Progress, homes: Mapping[str, list[str]]
+        self,
+        repo: Repository,
+        cache: Cache,
+        progress: Progress,
+        homes: Mapping[str, list[str]],
+        ignore: Sequence[str] = (),
     ) -> None:
         self._lock = cache.lock("submodules")
         name = "submodules.git" if repo.hashes == "sha1" else f"submodules-{repo.hashes}.git"
         with locks.locked(self._lock):
             ours = Git.bare(cache.root / name, repo.hashes)
-        super().__init__(ours.using(None, **repo.environment()))
+        # A token that the clone sends to its own remote must not go to a submodule's host.
+        settings = as_variables(for_host_of(repo.url, repo.settings))
+        super().__init__(ours.using(None, **NO_DOWNLOADS, **settings))
         self.repo = repo
         self._progress = progress
         self._homes = homes
+        self._rules = Rules(ignore=tuple(ignore))
         self._searched: set[tuple[str, str]] = set()
         self._unreachable: dict[str, Failure] = {}
 
+    def is_off(self, parent: Store, rev: str, path: str) -> bool:
+        """Whether it has `update = none`. As in git, the clone's setting outranks the commit's."""
+        declared, keys = _declared(parent, rev, path, "update")
+        own = self.repo.submodule_updates if parent is self.repo else {}
+        return any((own.get(key) or declared.get(key)) == "none" for key in keys)
+
     def urls(self, parent: Store, rev: str, path: str, parent_url: str) -> list[str]:
-        """Where the commit says, where the user's clone says, and any known new home."""
-        declared = dict(parent.git.settings(r"^submodule\.", "--blob", f"{rev}:.gitmodules"))
-        keys = [k[:-4] + "url" for k, v in declared.items() if k.endswith(".path") and v == path]
+        """Where the commit says, where the user's clone says, and any known new home.
+
+        There are none for a submodule that is not to be fetched.
+        """
+        if (parent is self.repo and self._rules.ignores(path)) or self.is_off(parent, rev, path):
+            return []
+        declared, keys = _declared(parent, rev, path, "url")
         today = self.repo.clone.settings(r"^submodule\..*\.url$", "--local")
         today += self.repo.clone.settings(r"^submodule\..*\.url$", "--blob", "HEAD:.gitmodules")
         own = [declared[key] for key in keys if key in declared]
@@ -77,7 +104,7 @@ class Submodules(Store):
             for stale in [*self.git.folder.glob("*.lock"), *self.git.folder.glob("refs/**/*.lock")]:
                 stale.unlink()
             self._progress.doing(f"Fetching {path} at {pin[:10]}")
-            for clone in self._clones:
+            for clone in self.clones:
                 if Git(clone).maybe("--git-dir=.", "cat-file", "-e", pin) is not None:
                     self._fetch(str(clone), f"{pin}:refs/pins/{pin}")
                     if self._has(pin):
@@ -136,7 +163,7 @@ class Submodules(Store):
         return self.git.maybe("rev-list", "--quiet", "--objects", "--no-walk", pin) is not None
 
     @cached_property
-    def _clones(self) -> list[Path]:
+    def clones(self) -> list[Path]:
         """The submodules' repositories that the user's clone already has."""
         found = self.repo.inner_stores()
         for top in (

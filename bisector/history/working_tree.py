@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -19,7 +19,8 @@ _MOST_BYTES = 1 << 30  # of untracked files
 _MARKS = "journal.jsonl nights.json pyvenv.cfg conda-meta CMakeCache.txt CACHEDIR.TAG".split()  # noqa: SIM905
 # A stale object beside an edited source would be taken for up to date, and be measured.
 _COMPILED = (b"\x7fELF", b"!<arch>\n")
-_NAMES = ("--name-only", "-z", "--no-renames", "--ignore-submodules=none")
+_NAMES = ("--name-only", "-z", "--no-renames", "--ignore-submodules=dirty")
+_READING = r"^(core|filter|index|sparse|lfs\.extension)\."  # the settings for reading files
 _WRITE_NOTHING = [
     ("core.hooksPath", os.devnull),
     ("core.splitIndex", "false"),
@@ -31,11 +32,16 @@ _WRITE_NOTHING = [
 
 @dataclass
 class WorkingTree:
-    """`objects` takes what has to be written, and borrows the clone's. `cache` is left out."""
+    """Read as a linked worktree of `store`, so that all that git and its filters write goes there.
+
+    git must never look inside a submodule for us, since it would run that clone's filters there.
+    """
 
     root: Path
-    objects: Path
-    cache: Path
+    store: Path  # our repository, which borrows the clone's objects
+    settings: Sequence[tuple[str, str]]  # that the store is used with
+    cache: Path  # which is left out
+    inner: Callable[[str], "WorkingTree"]  # of the submodule at a path
 
     @cached_property
     def head(self) -> str:
@@ -46,14 +52,23 @@ class WorkingTree:
     def changed(self) -> list[str]:
         """The paths in which it differs from HEAD. A submodule is one path."""
         with self._index() as git:
-            changed = git("diff", *_NAMES, "HEAD", "--")
-            return [*_paths(changed), *self._untracked(git)]
+            changed = [*_paths(git("diff", *_NAMES, self.head, "--")), *self._untracked(git)]
+        unmoved = (path for path in self.submodules if path not in changed)
+        return changed + [path for path in unmoved if self.inner(path).changed()]
 
+    def patch(self) -> bytes:
+        """The edits to tracked files, outside submodules."""
+        with self._index() as git:
+            return git.raw("diff-index", "-p", "--binary", "--ignore-submodules", self.head)
+
+    @cached_property
     def submodules(self) -> list[str]:
         """Those that are checked out."""
-        rows = (row.split("\t", 1) for row in _paths(Git(self.root)("ls-files", "-sz")))
+        with self._index() as git:
+            rows = [row.split("\t", 1) for row in _paths(git("ls-files", "-sz"))]
         pinned = (path for about, path in rows if about.startswith("160000"))
-        return [path for path in pinned if (self.root / path / ".git").exists()]
+        cloned = (path for path in pinned if (self.root / path / ".git").exists())
+        return [p for p in cloned if Git(self.root / p).maybe("rev-parse", "--verify", "HEAD")]
 
     def commit(self, pins: Mapping[str, str]) -> str:
         """A child of HEAD, with these submodules' commits; or HEAD itself, if nothing differs.
@@ -61,10 +76,17 @@ class WorkingTree:
         The same files always give the same hash, so searches resume and builds are found again.
         """
         with self._index() as git:
-            git("add", "--update")
+            git("add", "--update", "--", *(f":(exclude,literal){path}" for path in self.submodules))
             new = self._untracked(git)
             self._check_size(new)
-            git("update-index", "--add", "--replace", "-z", "--stdin", stdin=listed(new))
+            git(
+                "update-index",
+                "--add",
+                "--replace",
+                "-z",
+                "--stdin",
+                stdin=listed([*new, *self.submodules]),
+            )
             for path, pin in pins.items():
                 git("update-index", "--cacheinfo", "160000", pin, path)
             tree = git("write-tree", "--missing-ok")
@@ -77,15 +99,20 @@ class WorkingTree:
     @contextmanager
     def _index(self) -> Iterator[Git]:
         """git with a copy of the index, whose times spare it from reading unchanged files."""
-        index = self.root / Git(self.root)("rev-parse", "--git-path", "index")
+        clone = Git(self.root)
+        theirs = Path(clone("rev-parse", "--absolute-git-dir"))
+        settings = [*self.settings, *clone.settings(_READING), *_WRITE_NOTHING]
         with tempfile.TemporaryDirectory() as folder:
-            places = {
-                "GIT_INDEX_FILE": f"{folder}/index",
-                "GIT_OBJECT_DIRECTORY": str(self.objects),
-            }
-            git = Git(self.root, places | as_variables(_WRITE_NOTHING))
-            if index.exists():
-                shutil.copy2(index, places["GIT_INDEX_FILE"])
+            ours = Path(folder)
+            (ours / "HEAD").write_text(f"{self.head}\n")
+            (ours / "commondir").write_bytes(os.fsencode(self.store) + b"\n")
+            (ours / "git-crypt").symlink_to(theirs / "git-crypt")
+            (ours / "info").mkdir()
+            for pattern in ("index", "sharedindex.*", "info/sparse-checkout"):
+                for file in theirs.glob(pattern):
+                    shutil.copy2(file, ours / file.relative_to(theirs))
+            places = {"GIT_DIR": folder, "GIT_WORK_TREE": str(self.root)}
+            git = Git(self.root, places | as_variables(settings))
             # git may have been told not to look at a file, but an edit to it is in the tree.
             rows = _paths(git("ls-files", "-vz"))
             hidden = [row[2:] for row in rows if row[0] in "hsS" and (self.root / row[2:]).exists()]

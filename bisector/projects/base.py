@@ -53,7 +53,9 @@ class Project(ABC):
     @cached_property
     def submodules(self) -> Submodules:
         context = self.context
-        return Submodules(self.repo, context.cache, context.progress, self.submodule_homes)
+        return Submodules(
+            self.repo, context.cache, context.progress, self.submodule_homes, context.request.ignore
+        )
 
     def describe(self) -> dict[str, str]:
         """Its name, and its page if that is known."""
