@@ -151,6 +151,7 @@ class CommitBuilds(CommitLine):
     def _surroundings(self, recipe: Recipe, toolchain: Toolchain) -> object:
         """All that a build depends on besides its recipe and its files."""
         around: list[object] = [self.runner.identity, self.repo.filters, self.rules.ignore]
+        around += self.repo.submodule_updates.items()
         if recipe.compiles:  # which `-march=native` and its like look at
             around.append(machine.cpu_flags())
         if recipe.command is not None:
