@@ -56,7 +56,7 @@ def _at_work(request: Request) -> Iterator[Cache]:
 
 
 def _step(request: Request) -> int:
-    with _at_work(request) as cache, step.as_comparison(request) as request:
+    with _at_work(request) as cache, step.as_comparison(request, cache) as request:
         with Display().shown() as display:
             plan = plans.make(request, cache, display)
             if not request.dry_run:

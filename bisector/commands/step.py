@@ -10,11 +10,13 @@ from pathlib import Path
 
 from bisector.commands.comparison import variants
 from bisector.commands.plan import Plan
+from bisector.core.cache import Cache
 from bisector.core.errors import UserError
 from bisector.core.journal import Journal
+from bisector.core.progress import Progress
 from bisector.core.request import Request
 from bisector.history.git import Git
-from bisector.history.repository import checkout_root
+from bisector.history.repository import Repository, checkout_root
 from bisector.narrow.dependence import DependenceChecks
 from bisector.narrow.findings import Findings
 from bisector.narrow.task import Task
@@ -39,7 +41,7 @@ def bisect_log(folder: Path) -> str | None:
 
 
 @contextmanager
-def as_comparison(request: Request) -> Iterator[Request]:
+def as_comparison(request: Request, cache: Cache) -> Iterator[Request]:
     """The last revision is the one to judge, and its uncommitted edits are a patch."""
     if request.threshold is None:
         raise UserError("`step` needs --threshold: the figure that parts good from bad.")
@@ -52,7 +54,7 @@ def as_comparison(request: Request) -> Iterator[Request]:
     ends = re.findall(r"^# (?:good|bad): \[(\w+)\]", bisect_log(root) or "", re.M)
     with tempfile.TemporaryDirectory(prefix="mxbisect-") as folder:
         patches = list(request.patch)
-        edits = git.raw("diff-index", "-p", "--binary", "--ignore-submodules", "HEAD")
+        edits = Repository(str(root), cache, Progress()).working_tree.patch()
         if edits and head == "HEAD":
             Path(folder, "uncommitted.patch").write_bytes(edits)
             patches.insert(0, f"{folder}/uncommitted.patch")

@@ -76,6 +76,7 @@ def inside_submodule(task: Task, step: Step) -> Gathered:
         for rev in (str(step.after.parent), commit)
     )
     moved = [path for path in new if path in old and old[path] != new[path]]
+    moved = [p for p in moved if not task.project.submodules.is_off(task.project.repo, commit, p)]
     items = []
     for path in _likeliest_first(
         task, step, {p: (old[p], new[p]) for p in filter(step.commits.matters, moved)}
