@@ -1,5 +1,6 @@
 """A process's output, kept within bounds, and what it says of its result or its failure."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -22,8 +23,25 @@ OUTPUT_LIMIT = 4 << 30  # of one process; more is taken for a loop that will nev
 _BLOCK_BYTES = 8 << 20
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_COMPILER = re.compile(r"\berror\b ?[:#]|undefined reference|cannot find -l|CMake Error")
-_EXCEPTION = re.compile(r"^[\w.]*(Error|Exception)\b|^what\(\): |^terminate called |Check failed")
+_COMPILER = re.compile(r"\berror\b ?[:#]|^error\[|undefined reference|cannot find -l|CMake Error")
+_EXCEPTION = re.compile(
+    r"^[\w.]*(Error|Exception)\b(?! while )|^what\(\): |^terminate called |Check failed"
+)
+_OF_PIP = re.compile(r"^ERROR: ")
+# What a build printed, as uv and pip quote it below their own news that it failed.
+_QUOTED = re.compile(
+    r"^[ │]*(?:\[std(?:out|err)\]|╰─> \[\d+ lines of output\])\n(.*?)"
+    r"(?=^ *(?:\[end of output\]|hint: )|\Z)",
+    re.M | re.S,
+)
+# uv's heading with its chain of causes, each of which may take several lines.
+_CHAIN = re.compile(
+    r"^ *(?:error:|×) (.*(?:\n +(?:cause:|Caused by:|[├╰]─▶) .*(?:\n +\S.*)*))", re.M
+)
+_LINK = re.compile(r"\.?\n +(?:cause:|Caused by:|[├╰]─▶)")
+# The frames of a traceback, whose code may hold any word, and the exception that ends them.
+_FRAMES = re.compile(r'^( *)  File ".*\n(?:\1  .*\n)*(?:\1([\w.]+(?:: .*)?)$)?', re.M)
+_OF_PYTEST = re.compile(r"^E {3,}(\S.*)", re.M)
 _OTHER = re.compile(r"\*\*\*|not found|No such file|fault|Abort|\bfatal\b|\berror\b|fail", re.I)
 
 _FAULTS = {
@@ -97,13 +115,34 @@ class Capture:
 
 
 def first_error(output: str) -> str:
-    """The line most likely to be the cause of a failure, and not one of its consequences."""
-    lines = [line.strip()[:400] for line in _COLOUR.sub("", output).splitlines() if line.strip()]
-    for pattern, order in ((_COMPILER, lines), (_EXCEPTION, lines[::-1]), (_OTHER, lines)):
-        for line in order:
-            if pattern.search(line):
-                return line
-    return lines[-1] if lines else "no output"
+    """The line most likely to be the cause of a failure, and not a heading or a consequence."""
+    text = _COLOUR.sub("", output).replace("\r\n", "\n")
+    if quoted := _QUOTED.search(text):
+        text = re.sub(r"(?m)^ *\[stderr\]$", "", quoted[1]).rstrip() or text
+    text = _CHAIN.sub(lambda chain: " ".join(["error:", *_LINK.sub(":", chain[1]).split()]), text)
+    of_pytest = _OF_PYTEST.findall(text)
+    raised = [name for _, name in _FRAMES.findall(text) if name]
+    text = _FRAMES.sub(r"\2", text)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    likeliest_first = itertools.chain(
+        filter(_EXCEPTION.search, of_pytest[::-1]),
+        of_pytest,
+        filter(_COMPILER.search, lines),
+        (line for line in lines[::-1] if _EXCEPTION.search(line) or line in raised[-1:]),
+        filter(_OF_PIP.search, lines),
+        filter(_OTHER.search, lines),
+        lines[::-1],
+    )
+    cause = next(likeliest_first, "no output").strip()
+    if cause.endswith(":") and cause in lines[:-1]:
+        cause += " " + lines[lines.index(cause) + 1]
+    return cause[:400]
+
+
+def summed_up(output: str) -> str:
+    """For a message, of which only the first line may be shown: the cause, then the log's end."""
+    cause, end = first_error(output), output.strip()[-3000:]
+    return end if end.startswith(cause) else f"{cause}\n{end}"
 
 
 def machine_fault(output: str) -> str | None:

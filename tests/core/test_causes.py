@@ -1,0 +1,68 @@
+"""A failure is summed up by its cause. Every log here is written by the real tool."""
+
+import os
+import sys
+
+import pytest
+from support.index import Index, project
+from uv import find_uv_bin
+
+from bisector.core.output import capture, first_error, summed_up
+
+PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
+UV = [find_uv_bin(), "pip", "install", "--no-cache", "--python", sys.executable, "--target", "to"]
+PIP = [sys.executable, "-m", "pip", "install", "--no-cache-dir", "--target", "to"]
+BOTH = [UV, pytest.param(PIP, marks=pytest.mark.full)]
+
+
+def log_of(argv, folder, files=(), **env):
+    for path, text in dict(files).items():
+        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / path).write_text(text)
+    done = capture(argv, cwd=folder, env=os.environ | env)
+    assert done.returncode, done.stdout
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "code", "cause"),
+    [
+        ("conftest.py", "import absent", "ModuleNotFoundError: No module named 'absent'"),
+        ("conftest.py", "def (", "SyntaxError: invalid syntax"),
+        ("test_a.py", "import absent", "ModuleNotFoundError: No module named 'absent'"),
+        ("test_a.py", "def test():\n    error: int = 1\n    assert error == 2", "assert 1 == 2"),
+    ],
+)
+def test_pytest(tmp_path, file, code, cause):
+    log = log_of(PYTEST, tmp_path, {file: code}, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert first_error(log) == cause
+
+
+def test_a_traceback_whose_exception_has_an_unusual_name(tmp_path):
+    code = "class Missing(Exception): pass\nraise Missing('no ' + 'x')  # error: fatal"
+    assert (
+        first_error(log_of([sys.executable, "a.py"], tmp_path, {"a.py": code})) == "Missing: no x"
+    )
+
+
+@pytest.mark.parametrize("installer", BOTH, ids=["uv", "pip"])
+def test_requirements_that_cannot_be_met(tmp_path, installer):
+    with Index(None, tmp_path) as index:
+        index.add("a", "1.0", needs=["absent>=2"])
+        log = log_of([*installer, "-i", index.url, "a"], tmp_path, **index.env)
+    assert "absent" in first_error(log)
+    assert summed_up(log).partition("\n")[0] == first_error(log) == first_error(summed_up(log))
+
+
+@pytest.mark.parametrize("installer", BOTH, ids=["uv", "pip"])
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("raise RuntimeError('needs libfoo')", "RuntimeError: needs libfoo"),
+        ("raise SystemExit('pg_config is required')", "pg_config is required"),
+        ("assert not os.system('cc -c a.c')", "a.c:1:10: fatal error: foo.h: No such file"),
+    ],
+)
+def test_a_build_that_fails(tmp_path, installer, code, cause):
+    files = project("a", on_build=code) | {"a.c": "#include <foo.h>\n"}
+    assert first_error(log_of([*installer, "--no-index", "."], tmp_path, files)).startswith(cause)
