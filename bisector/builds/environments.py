@@ -18,28 +18,24 @@ from uv import find_uv_bin
 from bisector.builds import index
 from bisector.builds.index.dating import AsOf, Day, days_of
 from bisector.builds.requirements import name_of
+from bisector.builds.requirements import version_in as version_in
+from bisector.builds.wheel_files import OWN_WHEEL
 from bisector.builds.workshop import InWorkshop, Workshop
 from bisector.core.context import Context
 from bisector.core.errors import MachineFault, UserError
-from bisector.core.output import machine_fault
-from bisector.core.versions import numbered
+from bisector.core.output import machine_fault, summed_up
 from bisector.runners.base import Job
 from bisector.runners.choice import RunnerChoice
 
 Pins = Mapping[str, str]  # by a package's plain name, the line that installs exactly one version
 PYTHON = "python"  # the interpreter, as one more pin
 UV_INSTALL = [find_uv_bin(), "pip", "install", "--no-sources"]
-_PINNED = re.compile(r"[\w.-]+\s*(?:\[[^]]*\])?\s*===?\s*([\w.!+-]+)\s*(;|$)")
+_TAGGED_TWICE = re.compile(r"Invalid version: after parsing")  # see `Installer.script`
 _OFFLINE = re.compile(r"Request failed after|error sending request")
 
 
 class NotInstallable(UserError):
-    """These packages don't resolve, build or install. The message is all that uv said."""
-
-
-def version_in(line: str) -> Version | None:
-    """Of a line that asks for exactly one."""
-    return numbered(pinned[1]) if (pinned := _PINNED.match(line)) else None
+    """These packages don't resolve, build or install. The message has the cause, then uv's log."""
 
 
 def _uv(*args: str | Path) -> str:
@@ -97,9 +93,11 @@ class Installer:
                 Path(name, file).write_text("".join(f"{line}\n" for line in lines), "utf-8")
             job = Job(["sh", "-c", " && ".join(steps)], Path(name), writes=[Path(name), *writes])
             done = self.workshop.run(job, view, self.python)
+            if not done.ok and _TAGGED_TWICE.search(done.output):  # by a folder or a URL
+                done = self.workshop.run(job, view.with_later_build_tools(), self.python)
             if not done.ok:
                 is_ours = machine_fault(done.output) or _OFFLINE.search(done.output)
-                raise (MachineFault if is_ours else NotInstallable)(done.output.strip()[-3000:])
+                raise (MachineFault if is_ours else NotInstallable)(summed_up(done.output))
             return Path(name, "pins.txt").read_text("utf-8")
 
     def resolve(
@@ -150,15 +148,23 @@ class Installer:
     def script(
         self, others: Sequence[str], preferred: Pins, forced: Sequence[str], limits: Sequence[str]
     ) -> str:
-        """Installs the project in the current folder into ../env, resolved as by `resolve`. It is
-        a job for `runner`."""
-        env, files = Path("../env"), _to_resolve([".", *others], preferred, forced, limits)
+        """Installs the project in the current folder into ../env, resolved as by `resolve`. If
+        any line is forced, so is the project. It is a job for `runner`.
+
+        Its wheel is built first and the metadata read from that. When setuptools before 62 is
+        asked for metadata alone, it adds a `tag_build` twice, and installers refuse the version."""
+        env, files = Path("../env"), _to_resolve(others, preferred, forced, limits)
+        python, wheels = env / "bin/python", f"../{OWN_WHEEL}"
+        listed_in = ["wanted.in", *["forced.txt"] * bool(forced)]
         return " && ".join(
             [
                 _uv("venv", "--clear", "--no-project", "--python", self.python, env),
+                _uv("build", "--wheel", "--clear", "--no-sources", "-p", python, "-o", wheels, "."),
                 *(f"printf '%s\\n' {shlex.join(files[name])} > ../{name}" for name in files),
-                _resolving(env / "bin/python", ".."),
+                *(f"echo {wheels}/*.whl >> ../{name}" for name in listed_in),
+                _resolving(python, ".."),
                 _installing(env, "--reinstall", "-r", "../pins.txt"),
+                f"rm -r {wheels}",
                 _compile_all(env),
             ]
         )

@@ -12,7 +12,7 @@ from bisector.builds.toolchain import Toolchain
 from bisector.builds.workshop import Workshop
 from bisector.core.cache import Cache, digest
 from bisector.core.errors import MachineFault, UserError
-from bisector.core.output import capture, machine_fault
+from bisector.core.output import capture, machine_fault, summed_up
 from bisector.core.progress import Progress
 from bisector.runners.base import Job
 from bisector.runners.choice import RunnerChoice
@@ -89,9 +89,10 @@ def provide(
             kind = MachineFault if machine_fault(done.output) else UserError
             raise kind(
                 f"Could not install {file} under Python {toolchain.python} "
-                f"(--python chooses another):\n{done.output[-1500:]}"
+                f"(--python chooses another): {summed_up(done.output)}"
             )
         return {"title": file.name}
 
-    key = digest(pins, wanted, limits, needs.options, workshop.runner.identity)
+    hashes = sorted(text for one in (*items, *needs.constraints) for text in one.hashes)
+    key = digest(pins, wanted, limits, needs.options, workshop.runner.identity, *hashes)
     return Python(prefix, cache.obtain("envs", key, make)[0])

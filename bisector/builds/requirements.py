@@ -1,18 +1,21 @@
 """A requirements file, as pip reads one."""
 
+import hashlib
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from bisector.core.errors import UserError
 from bisector.core.files import REQUIREMENTS_LIMIT, read_text, read_toml
+from bisector.core.versions import numbered
 
 _MOST_INCLUDES = 100
 _SHORT = {"r": "requirement", "c": "constraint", "e": "editable", "i": "index-url"}
@@ -31,6 +34,7 @@ _PLACED = re.compile(
 _FROM_POETRYS_CACHE = re.compile(
     r" @ file:\S*/pypoetry/(?:Cache/)?artifacts/\S*/[^/\s]+?-(\d[\w.!]*?)(-\S+\.whl|\.tar\.gz)$"
 )
+_PINNED = re.compile(r"[\w.-]+\s*(?:\[[^]]*\])?\s*===?\s*([\w.!+-]+)\s*(;|$)")
 _CONDA_BUILT = re.compile(r"/(work|conda-bld|croot|feedstock_root)(/|$)")
 
 
@@ -42,6 +46,7 @@ class Need:
     text: str  # as an installer takes it, from any folder
     marker: str = ""
     path: Path | None = None
+    hashes: frozenset[str] = field(default=frozenset(), compare=False)  # as `algorithm:digest`
 
     @property
     def line(self) -> str:
@@ -73,6 +78,11 @@ def name_of(line: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", line.strip(), maxsplit=1)[0])
 
 
+def version_in(line: str) -> Version | None:
+    """Of a line that asks for exactly one."""
+    return numbered(pinned[1]) if (pinned := _PINNED.match(line)) else None
+
+
 def read(path: Path) -> Needs:
     return parse(read_text(path, REQUIREMENTS_LIMIT), path)
 
@@ -86,7 +96,8 @@ def parse(text: str, path: Path) -> Needs:
 def _add(needs: Needs, kind: list[Need], text: str, path: Path, seen: set[Path]) -> None:
     for line in _lines(text):
         if not line.startswith("-"):
-            kind.append(need(re.split(r"\s--[a-z]", line, maxsplit=1)[0], path))
+            one = need(re.split(r"\s--[a-z]", line, maxsplit=1)[0], path)
+            kind.append(hashed(one, re.findall(r"\s--hash[=\s]+['\"]?([^\s'\"]*)", line), path))
             continue
         for name, value in _options(line, path):
             if name == "editable":
@@ -151,6 +162,23 @@ def need(text: str, source: Path) -> Need:
         raise UserError(f"{source} has `{shown}`, which is no requirement: {cause}.") from error
     marker, wanted.marker, wanted.name = wanted.marker or "", None, name_of(text)
     return Need(wanted.name, str(wanted), str(marker))
+
+
+def hashed(one: Need, hashes: Iterable[str], source: Path) -> Need:
+    """A file that is named by its URL gets its hash there, which is where uv looks for it."""
+    every = frozenset(map(str.lower, hashes))
+    for text in every:
+        algorithm, _, digest = text.partition(":")
+        if not digest or algorithm not in hashlib.algorithms_guaranteed or "shake" in algorithm:
+            raise UserError(f"{source} has `{text[:80]}` for {one.name}, which is no known hash.")
+    if not (every and "://" in one.text):
+        return replace(one, hashes=every)
+    best = max(every, key=lambda text: (text.startswith("sha256:"), text))
+    if sum(text[:6] == best[:6] for text in every) > 1:
+        raise UserError(f"{source} has several hashes for the one file of {one.name}. Keep one.")
+    address, _, fragment = one.text.partition("#")
+    parts = dict.fromkeys(filter(None, [best.replace(":", "="), *fragment.split("&")]))
+    return replace(one, text=f"{address}#{'&'.join(parts)}")
 
 
 def _placed(name: str | None, place: str, extras: str, marker: str, source: Path) -> Need:

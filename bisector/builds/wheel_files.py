@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from bisector.builds.requirements import name_of
 
+OWN_WHEEL = "own-wheel"  # a folder beside the tree, where a project is built before it is installed
 # With these the same, an installer would fetch the same packages and write the same scripts.
 _DECIDING = ("Name", "Requires-Dist", "Requires-Python", "Provides-Extra")
 _TOLD_TO_INSTALLER = ("entry_points.txt", "WHEEL")
@@ -34,7 +35,7 @@ def site_of(env: Path) -> Path:
 def has_a_pure_project(env: Path) -> bool:
     """Whether what was installed from the `tree` beside it came as a wheel for any platform."""
     return any(
-        re.search(r'/tree/?"', place.read_text("utf-8"))
+        re.search(rf'/tree/?"|/{OWN_WHEEL}/', place.read_text("utf-8"))
         and "-none-any" in place.with_name("WHEEL").read_text("utf-8")
         for place in env.glob("lib/python*/site-packages/*.dist-info/direct_url.json")
     )

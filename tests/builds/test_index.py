@@ -261,3 +261,19 @@ def test_a_files_name_gives_its_package_and_version(name, version):
     for file in (wheel, f"{name}-{version}.tar.gz"):
         found = pages.upload(f"https://host/{file.replace('+', '%2B')}#sha256=00")
         assert (found.package, found.version, found.file) == (name, Version(version), file)
+
+
+@pytest.mark.parametrize("status", [405, 403])
+def test_an_index_that_refuses_head(index, status):
+    file, index.status_of_head = index.add("a", "1.0"), status
+    with (mirror := Mirror(indexes.of(), AsOf())).on_port() as url:
+        answer = requests.head(f"{url}a/{file.name}")
+    assert (answer.status_code, mirror.failures) == (200, [])
+    assert answer.headers["Content-Length"] == str(file.stat().st_size)
+
+
+@pytest.mark.parametrize(("python", "newest"), [("3.11", "57"), ("3.15", "82"), ("3.16", "90")])
+def test_a_python_that_is_not_listed_gets_the_setuptools_of_its_year(python, newest):
+    days = {"57": "2021-05-22", "82": "2026-02-08", "90": "2027-06-01"}
+    files = [pages.upload(f"setuptools-{v}-py3-none-any.whl", day=day(days[v])) for v in days]
+    assert AsOf(day("2019-06-01"), python).out("setuptools", files)[-1].version == Version(newest)

@@ -93,10 +93,16 @@ def test_condas(tmp_path, form):
     assert (listing.python, listing.native) == ("3.8.12", {"mkl": "2021.4.0", "tzdata": "2021e"})
 
 
-@pytest.mark.parametrize("text", [POETRY_1, POETRY_2], ids=["1", "2"])
-def test_poetrys_without_what_other_systems_need(tmp_path, text):
-    assert lines(read(tmp_path, text)) == ["click==8.0.1"]
-    assert lines(read(tmp_path, text), "3.7") == ["click==8.0.1", "zipp==3.5.0"]
+def test_poetrys_without_what_other_systems_need(tmp_path):
+    assert lines(read(tmp_path, POETRY_2)) == ["click==8.0.1"]
+    assert lines(read(tmp_path, POETRY_2), "3.7") == ["click==8.0.1", "zipp==3.5.0"]
+
+
+def test_an_old_poetrys_lock_does_not_say_what_the_project_itself_needs(tmp_path):
+    listing = read(tmp_path, POETRY_1)
+    assert lines(listing) == ["click==8.0.1", "colorama==0.4.4", "pywin32==301", "zipp==3.5.0"]
+    assert listing.doubtful("3.11") == {"colorama", "pywin32", "zipp"}
+    assert listing.doubtful("3.7") == {"colorama", "pywin32"}
 
 
 def test_what_pip_freezes_of_an_old_poetrys_downloads(tmp_path):

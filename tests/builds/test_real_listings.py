@@ -28,6 +28,7 @@ url = "%s"
 [tool.poetry.dependencies]
 python = "^3.8"
 a = "*"
+direct = "*"
 chosen = {version = "*", optional = true}
 only_windows = {version = "*", platform = "win32"}
 newer = [{version = "1.0", python = "<3.9"}, {version = "2.0", python = ">=3.9"}]
@@ -56,9 +57,9 @@ def test_a_lock_of_poetrys(tmp_path, poetry):
     app, is_old = tmp_path / "app", poetry.endswith("1.1.15")
     with Index(None, tmp_path) as index:
         forks = ['older<2; python_version >= "3.9"', 'older>=2; python_version < "3.9"']
-        index.add("a", "1.0", needs=['colours; os_name == "nt"', *forks])
+        index.add("a", "1.0", needs=['colours; os_name == "nt"', 'direct; os_name == "nt"', *forks])
         index.add("only_windows", "1.0", tag="py3-none-win_amd64")
-        for name in ("colours", "chosen", "tester", "newer", "older"):
+        for name in ("colours", "direct", "chosen", "tester", "newer", "older"):
             index.add(name, "1.0")
             index.add(name, "2.0")
         index.speaks_json = False
@@ -66,8 +67,10 @@ def test_a_lock_of_poetrys(tmp_path, poetry):
         env = {**os.environ, "HOME": str(tmp_path), "VIRTUAL_ENV": str(app / ".venv")}
         env["PYTHON_KEYRING_BACKEND"] = "keyring.backends.null.Keyring"
         output(tmp_path / "tool/bin/poetry", "install", "--no-root", "-E", "more", cwd=app, env=env)
-    expected = {"a==1.0", "chosen==2.0", "newer==2.0", "older==1.0", "tester==2.0"}
+    expected = {"a==1.0", "chosen==2.0", "direct==2.0", "newer==2.0", "older==1.0", "tester==2.0"}
     assert pins(app / "poetry.lock") == pins(app / ".venv") == expected
+    sources = {(one.indexes, bool(one.hashes)) for one in listings.read(app / "poetry.lock").locked}
+    assert sources == {((index.url,), True)}
 
 
 def installed(*specs):

@@ -189,6 +189,7 @@ def test_environments_that_are_as_fast(mx, index):
 @pytest.mark.full
 def test_lists_as_people_have_them(mx, index, tmp_path):
     index.releases(A, 1, 0.5)
+    hashes = [f"--hash=sha256:{one['hashes']['sha256']}" for one in index.files[plain(A)].values()]
     wheel, own = index.add(B, "1.0"), Repo(tmp_path / "own space")
     own.commit(project(C))
     (tmp_path / "work").mkdir()  # as conda's folders for building are called
@@ -197,7 +198,7 @@ def test_lists_as_people_have_them(mx, index, tmp_path):
         lines = [
             "# made by hand",
             f"{plain(A).upper()}[extra]=={version} \\",
-            "    --hash=sha256:00  # via nothing",
+            f"    {' '.join(hashes)}  # via nothing",
             f"{wheel.as_uri()}",
             f"-e {own.path}",
             'pywin32==227 ; sys_platform == "win32"',

@@ -10,6 +10,7 @@ import tarfile
 import threading
 import zipfile
 from collections import Counter, defaultdict
+from contextlib import suppress
 from html import escape
 
 from packaging.utils import canonicalize_name
@@ -81,6 +82,7 @@ class Index:
         self.login = None  # "user:password", if it wants one
         self.failures = 0  # how many of the next requests get a 503
         self.speaks_json = True
+        self.status_of_head = None  # if it refuses that method
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.index = self
         self._server.socket.listen(128)
@@ -147,6 +149,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def handle(self):
+        with suppress(ConnectionError):  # a client may want no more than the headers
+            super().handle()
+
     def do_GET(self):
         index, (_, kind, name, *_) = self.server.index, self.path.split("/")
         index.asked[self.path] += 1
@@ -170,7 +176,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         else:
             self.answer(200, "".join(map(_anchor, index.files[name].values())).encode())
 
-    do_HEAD = do_GET
+    def do_HEAD(self):
+        refusal = self.server.index.status_of_head
+        self.answer(refusal) if refusal else self.do_GET()
 
     def answer(self, status, body=b"", kind="text/html", **more):
         self.send_response(status)

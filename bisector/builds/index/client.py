@@ -4,10 +4,10 @@ import hashlib
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -16,10 +16,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from bisector.builds import requirements
+from bisector.builds.index import locked as locks
 from bisector.builds.index import pages, places
+from bisector.builds.index.locked import Locked, Page
 from bisector.builds.index.pages import Upload
 from bisector.builds.index.places import Places
-from bisector.builds.requirements import path_of
+from bisector.builds.requirements import Needs, path_of, version_in
 from bisector.core.cache import digest
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.files import read_text
@@ -37,32 +39,92 @@ class _Forbidden(UserError):
     """A 403, which is also how an index in a storage bucket says that it lacks a name."""
 
 
-def of(requirements_file: str | Path | None = None) -> "Index":
-    """With the indexes that this file adds."""
-    options = requirements.read(Path(requirements_file)).options if requirements_file else []
-    return _shared(places.configured(options))
+def of(
+    requirements_file: str | Path | None = None,
+    locked: Iterable[Locked] = (),
+    trusted: Iterable[str] = (),
+) -> "Index":
+    """With the indexes and hashes of this file, and what lock files say of their packages."""
+    needs = requirements.read(Path(requirements_file)) if requirements_file else Needs()
+    own = (
+        Locked(one.name, version_in(one.text), str(requirements_file), one.hashes)
+        for one in (*needs.items, *needs.constraints)
+        if one.hashes
+    )
+    options = [*needs.options, *(("trusted-host", host) for host in trusted)]
+    return _shared(places.configured(options), (*own, *locked))
 
 
 class Index:
     """Asks about each package once. Any thread may use it."""
 
-    def __init__(self, where: Places) -> None:
+    def __init__(self, where: Places, locked: Sequence[Locked] = ()) -> None:
         self.places = where
         self._known: dict[str, list[Upload]] = {}
+        self._links: dict[tuple[str, ...], Mapping[str, list[Upload]]] = {}
         self._lock = threading.RLock()
-        every = (*where.first, *where.indexes, *where.links)
+        self._locked = defaultdict[str, list[Locked]](list)
+        for one in locked:
+            self._locked[one.name].append(one)
+        self._named = tuple(dict.fromkeys(url for one in locked for url in one.indexes))
+        links = dict.fromkeys(url for one in locked for url in one.links)
+        self._named_links = tuple(url for url in links if not pages.upload(url))
+        every = (*where.first, *where.indexes, *where.links, *self._named, *links)
         self._logins = {_public(url): login for url in every if (login := _login(url))}
 
     def uploads(self, package: str) -> list[Upload]:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package):
             raise UserError(f"{package!r} is not a package's name.")
         if (name := canonicalize_name(package)) not in self._known:
-            files: dict[str, Upload] = {}
-            for one in (*self._from_indexes(name), *self._linked().get(name, ())):
-                if one.day or one.file not in files:
-                    files[one.file] = one
-            self._known[name] = list(files.values())
+            self._known[name] = self._find(name)
         return self._known[name]
+
+    def _find(self, name: str) -> list[Upload]:
+        """A package that no lock lists may be a private one that a listed one needs, so the
+        locks' indexes come first for it too."""
+        unlisted = Locked(name, None, "", indexes=self._named, links=self._named_links)
+        page, homes = cache(partial(self._page_of, name)), []
+        for entry in self._locked.get(name, [unlisted]):
+            named, configured = list(map(page, entry.indexes)), list[Page | _Forbidden]()
+            for url, answer in zip(entry.indexes, named, strict=True):
+                if isinstance(answer, _Forbidden) and entry.version and not entry.hashes:
+                    # If it refuses its front page too, it wants a login and may well have the name.
+                    self._page(f"{_public(url).rstrip('/')}/")
+            named.append(self._linked(entry.links).get(name, []))
+            if entry.may_be_configured:
+                for url in self.places.first:
+                    if isinstance(found := page(url), _Forbidden):
+                        raise found
+                    if configured := [found] if found else []:
+                        break
+                configured = configured or list(map(page, self.places.indexes))
+                configured.append(self._linked(self.places.links).get(name, []))
+            found_in = entry.homes(_answered(named), _answered(configured))
+            refusals = (one for one in (*named, *configured) if isinstance(one, _Forbidden))
+            if not any(found_in) and (refusal := next(refusals, None)):
+                raise refusal
+            homes.append((entry, found_in))
+        return locks.uploads(homes)
+
+    def _page_of(self, name: str, index: str) -> Page | _Forbidden:
+        try:
+            page = self._page(f"{_public(index).rstrip('/')}/{name}/")
+        except _Forbidden as refusal:
+            return refusal
+        return [one for one in page if one.package == name]
+
+    def check_locked(self, package: str, version: Version | None) -> None:
+        """Raises if this release is locked, and its files aren't where the lock says."""
+        for entry in self._locked.get(package, ()):
+            if version and entry.version == version and not entry.files_in(self.uploads(package)):
+                where = [*map(_public, entry.indexes or entry.links[:1])]
+                where += ["the package index"] * entry.may_be_configured
+                raise UserError(
+                    f"{entry.listed_in} has {package} {version}, but no such release"
+                    f"{' with one of its hashes' * bool(entry.hashes)} is at "
+                    f"{' or '.join(where) or 'a place that it names'}. Correct that entry"
+                    f"{', or add its index to the settings of pip' * entry.may_be_configured}."
+                )
 
     def look_up(self, packages: Iterable[str]) -> None:
         """Many at once, so that `uploads` has them at hand."""
@@ -78,37 +140,35 @@ class Index:
 
     @cached_property
     def identity(self) -> str:
-        """Changes with the places, and when a file in a folder of links does."""
+        """Changes with the places and the locks, and when a file in a folder of links does."""
         where = self.places
-        files = [path_of(one.url) for found in self._linked().values() for one in found]
+        entries = [one for some in self._locked.values() for one in some]
+        on_disk = {url for one in entries for url in one.links if path_of(url)}
+        linked = self._linked((*where.links, *sorted(on_disk)) if on_disk else where.links)
+        files = [path_of(one.url) for found in linked.values() for one in found]
         stats = [(file, file.stat()) for file in files if file and file.exists()]
         stamps = sorted((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats)
-        return digest(list(map(_public, (*where.first, *where.indexes, *where.links))), stamps)
+        locked = (
+            [
+                one.name,
+                str(one.version),
+                *sorted(one.hashes),
+                *map(_public, one.indexes + one.links),
+            ]
+            for one in entries
+        )
+        every = list(map(_public, (*where.first, *where.indexes, *where.links)))
+        return digest(every, stamps, *locked)
 
-    def _from_indexes(self, name: str) -> list[Upload]:
-        found, refusal = list[Upload](), None
-        for url in (*self.places.first, *self.places.indexes):
-            try:
-                page = self._page(f"{_public(url).rstrip('/')}/{name}/")
-            except _Forbidden as error:
-                if url in self.places.first:
-                    raise
-                page, refusal = [], error
-            found += [one for one in page if one.package == name]
-            if found and url in self.places.first:
-                break
-        if refusal and not found and name not in self._linked():
-            raise refusal
-        return found
-
-    def _linked(self) -> Mapping[str, list[Upload]]:
+    def _linked(self, links: tuple[str, ...]) -> Mapping[str, list[Upload]]:
         with self._lock:
-            return self._links
+            if links not in self._links:
+                self._links[links] = self._read_links(links)
+            return self._links[links]
 
-    @cached_property
-    def _links(self) -> Mapping[str, list[Upload]]:
+    def _read_links(self, links: Iterable[str]) -> Mapping[str, list[Upload]]:
         found = defaultdict(list)
-        for url in map(_public, self.places.links):
+        for url in map(_public, links):
             folder = path_of(url)
             inside = sorted(folder.iterdir()) if folder and folder.is_dir() else None
             for link in [url] if inside is None else map(Path.as_uri, inside):
@@ -135,9 +195,7 @@ class Index:
                 raise MachineFault(f"{url} is no page of a package index: {error}") from error
 
     @contextmanager
-    def opened(
-        self, url: str, headers: Mapping[str, str], method: str = "GET"
-    ) -> Iterator["requests.Response"]:
+    def opened(self, url: str, headers: Mapping[str, str]) -> Iterator["requests.Response"]:
         """Follows redirects and tries again as pip does. What is missing is the caller's to see."""
         import requests  # slow to import, and most searches have no need of it
 
@@ -145,8 +203,7 @@ class Index:
         with self._lock:
             session = self._session
         try:
-            with session.request(
-                method,
+            with session.get(
                 url,
                 headers=headers,
                 auth=_login(url) or self._login_for(url),
@@ -186,12 +243,22 @@ class Index:
         return session(self.places, _AT_ONCE)
 
     def download(self, upload: Upload, target: Path) -> None:
-        seen = hashlib.sha256()
+        kinds = {"sha256", *(one.partition(":")[0] for one in upload.locked_hashes)}
+        seen = {kind: hashlib.new(kind) for kind in kinds}
         with target.open("wb") as file:
             for chunk in self._chunks(upload.url):
-                seen.update(chunk)
+                for one in seen.values():
+                    one.update(chunk)
                 file.write(chunk)
-        if upload.sha256 and seen.hexdigest() != upload.sha256.lower():
+        found = {f"{kind}:{one.hexdigest()}" for kind, one in seen.items()}
+        if upload.locked_hashes and found.isdisjoint(upload.locked_hashes):
+            entries = self._locked[upload.package]
+            lock = next(one.listed_in for one in entries if one.hashes == upload.locked_hashes)
+            raise UserError(
+                f"{_public(upload.url).partition('?')[0]} has none of the hashes that {lock} "
+                f"gives for {upload.package} {upload.version}, so it was not installed."
+            )
+        if upload.sha256 and f"sha256:{upload.sha256.lower()}" not in found:
             raise MachineFault(f"{upload.file} came with another hash than the index lists.")
 
     def _chunks(self, url: str) -> Iterator[bytes]:
@@ -206,6 +273,10 @@ class Index:
 
 
 _shared = cache(Index)
+
+
+def _answered(answers: Iterable[Page | _Forbidden]) -> list[Page]:
+    return [one for one in answers if not isinstance(one, _Forbidden)]
 
 
 def _public(url: str) -> str:

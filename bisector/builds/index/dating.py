@@ -24,6 +24,7 @@ PYTHONS = {
 # Installers build through hooks that early setuptools lacks. That of this day, 57, has them, and
 # is the last that builds packages with `use_2to3`. It doesn't run under Python 3.12.
 _BUILD_TOOLS, _BUILD_TOOLS_DAY = ("setuptools", "wheel"), Day(2021, 7, 1)
+_TAGS_ONCE = Day(2022, 4, 4)  # from 62 on, its metadata has the right version with a `tag_build`
 _REPRIEVES = (
     0,
     30,
@@ -33,6 +34,12 @@ _REPRIEVES = (
 
 def minor(python: str) -> str:
     return ".".join(python.split(".")[:2])
+
+
+def day_of_python(python: str) -> Day:
+    """One that is later than those listed is taken to have kept the yearly schedule."""
+    number = Version(python).minor
+    return PYTHONS.get(minor(python)) or Day(2011 + number, 10, 1)
 
 
 def days_of(uploads: Iterable[Upload]) -> dict[Version, Day]:
@@ -52,6 +59,10 @@ class AsOf:
     python: str = ""
     exact: Mapping[str, Version] = field(default_factory=dict)  # are there whatever their day
     reprieves: Mapping[str, int] = field(default_factory=dict)
+    build_tools_day: Day = _BUILD_TOOLS_DAY  # the earliest
+
+    def with_later_build_tools(self) -> "AsOf":
+        return replace(self, build_tools_day=_TAGS_ONCE)
 
     def later_for(self, packages: Iterable[str]) -> "AsOf":
         more = {name: self.reprieves.get(name, 0) + 1 for name in packages}
@@ -80,9 +91,9 @@ class AsOf:
         if not self.day or reprieves >= len(_REPRIEVES):
             return None
         day = self.day
-        born = PYTHONS.get(minor(self.python), day)
+        born = day_of_python(self.python) if self.python else day
         if package in _BUILD_TOOLS:
-            day = max(day, born if born >= PYTHONS["3.12"] else _BUILD_TOOLS_DAY)
+            day = max(day, born if born >= PYTHONS["3.12"] else self.build_tools_day)
         day += datetime.timedelta(_REPRIEVES[reprieves])
         final = [
             one

@@ -12,6 +12,7 @@ import secrets
 import shutil
 import socket
 import socketserver
+import tempfile
 import threading
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -76,6 +77,7 @@ class Mirror:
         return f"http://installer:{self.password}@127.0.0.1:{port}/{self.index.identity}/"
 
     def page(self, package: str) -> bytes:
+        self.index.check_locked(package, self.view.exact.get(package))
         uploads = self.view.of_one_build(package, self.index.uploads(package))
         if len(out := self.view.out(package, uploads)) < len(uploads):
             self.held_back.add(package)
@@ -144,6 +146,8 @@ class _Answering(BaseHTTPRequestHandler):
             listed = (one for one in mirror.index.uploads(package) if one.file == file)
             if not (upload := next(listed, None)):
                 self._whole(b"", 404)
+            elif upload.locked_hashes and not (asked[3] or self._is_after_metadata(upload)):
+                self._once_checked(upload)
             elif path := path_of(upload.url):
                 self._from_disk(path, bool(asked[3]))
             else:
@@ -156,6 +160,19 @@ class _Answering(BaseHTTPRequestHandler):
                 self._whole(b"", 400)  # which isn't tried again, as that has been done
 
     do_HEAD = do_GET
+
+    def _is_after_metadata(self, upload: Upload) -> bool:
+        """Installers read a wheel's metadata from parts of it, and take all of it to install it."""
+        return bool(upload.tags) and (self.command == "HEAD" or "Range" in self.headers)
+
+    def _once_checked(self, upload: Upload) -> None:
+        """The installer gets nothing before all is checked, since it unpacks as it receives."""
+        with tempfile.NamedTemporaryFile() as file:
+            try:
+                self.server.mirror.index.download(upload, Path(file.name))
+            except OSError as error:
+                raise MachineFault(f"Can't fetch {upload.file}: {error}.") from error
+            self._from_disk(Path(file.name), only_metadata=False)
 
     def _from_disk(self, path: Path, only_metadata: bool) -> None:
         try:
@@ -176,12 +193,13 @@ class _Answering(BaseHTTPRequestHandler):
     def _from_index(self, url: str, has_hash: bool) -> None:
         asked = {name: self.headers[name] for name in _ASKED if name in self.headers}
         asked["Accept-Encoding"] = "identity"
-        with self.server.mirror.index.opened(url, asked, self.command) as answer:
+        # Always with GET, since some indexes refuse HEAD and a signed URL is for one method.
+        with self.server.mirror.index.opened(url, asked) as answer:
             headers = {name: answer.headers[name] for name in _ANSWERED if name in answer.headers}
             if "Content-Encoding" in answer.headers or "Content-Length" not in headers:
                 headers = {"Connection": "close"}  # which then marks the end
             self._begin(answer.status_code, headers | (_FOR_GOOD if has_hash and answer.ok else {}))
-            for chunk in answer.iter_content(CHUNK):
+            for chunk in answer.iter_content(CHUNK) if self.command == "GET" else ():
                 self.wfile.write(chunk)
 
     def _whole(self, body: bytes, status: int, headers: Mapping[str, str] = {}) -> None:

@@ -33,6 +33,7 @@ class Upload:
     day: datetime.date | None = None
     sha256: str = ""
     has_metadata: bool = False  # as a file of its own, beside it
+    locked_hashes: frozenset[str] = frozenset()  # if a lock file gives any, it must have one
 
     def allows(self, python: str) -> bool:
         return allows(self.pythons, python)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pip._internal.models.index import PyPI
 
@@ -77,9 +78,9 @@ def combined(
     except ValueError as error:
         raise UserError(f"pip's timeout or retries is set to no number: {error}") from error
     return Places(
-        _urls(first),
-        _urls(indexes),
-        _urls(links),
+        urls(first),
+        urls(indexes),
+        urls(links),
         trusted=tuple(re.sub(r"^\w+://|/$", "", host).lower() for host in trusted),
         cert=_expanded(pip.get("cert") or env.get("SSL_CERT_FILE", "")),
         client_cert=_expanded(pip.get("client-cert") or env.get("SSL_CLIENT_CERT", "")),
@@ -89,11 +90,16 @@ def combined(
     )
 
 
+def is_public(url: str) -> bool:
+    """The user's own indexes stand in for the public one, which may be out of reach."""
+    return urlsplit(url).hostname in (PyPI.netloc, PyPI.file_storage_domain)
+
+
 def _expanded(file: str) -> str:
     return file and str(Path(file).expanduser())
 
 
-def _urls(places: Sequence[str]) -> tuple[str, ...]:
+def urls(places: Sequence[str]) -> tuple[str, ...]:
     def url(place: str) -> str:
         is_path = not re.match(r"(https?|file):", place)
         return Path(place).expanduser().resolve().as_uri() if is_path else place

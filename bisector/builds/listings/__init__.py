@@ -2,6 +2,6 @@
 
 from bisector.builds.listings.listing import Listing
 from bisector.builds.listings.of_conda import names_on_the_index
-from bisector.builds.listings.recognising import read
+from bisector.builds.listings.recognising import index_of, read
 
-__all__ = ["Listing", "names_on_the_index", "read"]
+__all__ = ["Listing", "index_of", "names_on_the_index", "read"]

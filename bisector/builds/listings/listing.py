@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -12,9 +13,12 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from bisector.builds.requirements import Need, need
+from bisector.builds.index import places
+from bisector.builds.index.locked import Locked
+from bisector.builds.requirements import Need, Needs, hashed, need, version_in
 from bisector.core.errors import UserError
 
+PROJECT = ""  # as the parent of its own dependencies
 _INSTALLERS = {"pip", "pkg-resources", "uv"}  # lists have these, which no run uses
 # Whether an extra or a group was chosen isn't recorded, so all are taken to have been.
 _CHOICE = re.compile(
@@ -40,19 +44,48 @@ class Listing:
     python: str = ""  # if it says which it had
     pythons: str = ""  # or which it is for, as specifiers
     edges: list[Edge] = field(default_factory=list)
+    # Packages that the project may need itself, where the lock file doesn't say.
+    maybe_direct: set[str] = field(default_factory=set)
+    locked: list[Locked] = field(default_factory=list)
+    trusted: list[str] = field(default_factory=list)  # hosts whose certificates aren't checked
     is_lock: bool = False  # which may have a package at several versions, the newest last
     editable: dict[str, str] = field(default_factory=dict)  # the versions that folders had then
     of_conda: set[str] = field(default_factory=set)  # names that the index may not have
     native: dict[str, str] = field(default_factory=dict)  # conda's that are no Python packages
 
-    def pin(self, name: str, version: object, marker: str = "") -> None:
-        self.add(f"{name}=={version}", marker)
+    def pin(self, name: str, version: object) -> None:
+        self.add(f"{name}=={version}")
 
-    def add(self, text: str, marker: str = "") -> None:
+    def add(self, text: str, marker: str = "", hashes: Iterable[str] = ()) -> None:
         """Where it is only for some systems, a folder that it names needn't be on this one."""
-        self.needs.append(
-            replace(need(text + " ; os_name != ''" * bool(marker), self.path), marker=marker)
+        one = need(text + " ; os_name != ''" * bool(marker), self.path)
+        self.needs.append(replace(hashed(one, hashes, self.path), marker=marker))
+
+    def lock(
+        self, one: Need, indexes: Sequence[str] = (), links: Sequence[str] = (), *, only: bool
+    ) -> None:
+        """Records its hashes and its places. With `only`, it may come from no other place."""
+        only = only and not any(map(places.is_public, indexes))
+        indexes, links = (
+            places.urls([url for url in some if not places.is_public(url)])
+            for some in (indexes, links)
         )
+        if "://" not in one.text and (one.hashes or indexes or links or only):
+            version, file = version_in(one.text), str(self.path)
+            self.locked.append(
+                Locked(one.name, version, file, one.hashes, indexes, links, not only)
+            )
+
+    def add_requirements(self, needs: Needs) -> None:
+        def given(option: str) -> list[str]:
+            return [value for name, value in needs.options if name == option]
+
+        main, no_index = given("index-url")[-1:], bool(given("no-index"))
+        indexes = [] if no_index else [*given("extra-index-url"), *main]
+        self.needs += needs.items
+        self.trusted += given("trusted-host")
+        for one in needs.items:
+            self.lock(one, indexes, given("find-links"), only=no_index or bool(main))
 
     def add_editable(self, name: str, version: str, folder: str) -> None:
         self.add(f"{name} @ {folder}")
@@ -61,7 +94,7 @@ class Listing:
     def under(self, python: str) -> dict[str, Need]:
         """By plain name, what this machine installs of it under that Python."""
         try:
-            left_out = _INSTALLERS | self._unneeded(python)
+            left_out = _INSTALLERS | self._unneeded(python, self.maybe_direct)
             choices = self.choices(python)
         except (ValueError, KeyError) as error:
             raise UserError(f"{self.path} has a marker that can't be read: {error}") from error
@@ -84,10 +117,14 @@ class Listing:
                 choices[edge.child] = [one for one in some if _meets(one, edge.versions)] or some
         return choices
 
-    def _unneeded(self, python: str) -> set[str]:
+    def doubtful(self, python: str) -> set[str]:
+        """What is needed here only if the project itself asks for it, which isn't known."""
+        return self._unneeded(python, set()) & self.under(python).keys()
+
+    def _unneeded(self, python: str, direct: set[str]) -> set[str]:
         """What is needed only on other systems, or only by what is."""
         parents, children = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-        for edge in self.edges:
+        for edge in (*self.edges, *(Edge(PROJECT, name, "") for name in direct)):
             if _holds(edge.marker, python):
                 parents[edge.child].add(edge.parent)
                 children[edge.parent].add(edge.child)

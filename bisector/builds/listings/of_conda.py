@@ -57,9 +57,10 @@ def environment(listing: Listing, exported: dict[str, Any]) -> None:
         if isinstance(entry, str):
             _spec(listing, entry)
             continue
-        of_pip = requirements.parse("\n".join(entry["pip"]), listing.path).items
-        names = {one.name for one in of_pip}  # which pip has put in the place of conda's
-        listing.needs = [one for one in listing.needs if one.name not in names] + of_pip
+        of_pip = requirements.parse("\n".join(entry["pip"]), listing.path)
+        names = {one.name for one in of_pip.items}  # which pip has put in the place of conda's
+        listing.needs = [one for one in listing.needs if one.name not in names]
+        listing.add_requirements(of_pip)
         listing.of_conda -= names
 
 

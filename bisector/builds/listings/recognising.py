@@ -5,18 +5,19 @@ import re
 from pathlib import Path
 from typing import Any
 
-from bisector.builds import requirements
+from bisector.builds import index, requirements
 from bisector.builds.environments import PYTHON, version_in
 from bisector.builds.listings import of_conda, of_lock_files, of_pip
 from bisector.builds.listings.listing import Listing
 from bisector.core.errors import UserError
 from bisector.core.files import REQUIREMENTS_LIMIT, read_text, read_toml
+from bisector.core.request import Request
 
 _FREEZE = "`pip freeze` in that environment"
 # By a line that only it has: what it is, and what makes a list of it.
 _NOT_TAKEN = {
-    r'^ *"_meta": ?\{|^\{"_meta"': ("a Pipfile.lock", "`pipenv requirements`"),
-    r"^\[(dev-)?packages\]": ("a Pipfile", "`pipenv requirements`"),
+    r'^ *"_meta": ?\{|^\{"_meta"': ("a Pipfile.lock", "`pipenv requirements --hash`"),
+    r"^\[(dev-)?packages\]": ("a Pipfile", "`pipenv requirements --hash`"),
     r"^lock_version = ": ("a pdm.lock", "`pdm export`"),
     r"^environments:": ("a pixi.lock", "`pixi workspace export conda-explicit-spec`"),
     r"^ +content_hash:": ("a conda-lock file", "`conda-lock render --kind explicit`"),
@@ -48,6 +49,13 @@ def read(path: Path) -> Listing:
     return listing
 
 
+def index_of(request: Request) -> index.Index:
+    """The index of a search, in which its environments' packages come from their own sources."""
+    lists = [read(Path(file)) for file in (request.good_env, request.bad_env) if file]
+    locked = (one for listed in lists for one in listed.locked)
+    return index.of(request.requirements, locked, (host for one in lists for host in one.trusted))
+
+
 def _file(listing: Listing, text: str) -> None:
     text = re.sub(r"(?m)^```.*", "", text).replace("\xa0", " ")  # as copied from a bug report
     for pattern, (kind, command) in _NOT_TAKEN.items():
@@ -64,7 +72,7 @@ def _file(listing: Listing, text: str) -> None:
     elif not of_pip.table(listing, text):
         # Rows of `pip list` that were pasted without its heading.
         pinned = re.sub(r"(?m)^[ \t]*([\w.-]+)[ \t]+(\d[\w.!+]*)[ \t]*$", r"\1==\2", text)
-        listing.needs += requirements.parse(pinned, listing.path).items
+        listing.add_requirements(requirements.parse(pinned, listing.path))
 
 
 def _json(listing: Listing, found: Any) -> None:

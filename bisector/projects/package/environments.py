@@ -168,7 +168,7 @@ class PackageCommits(InstalledCommits):
         script = installer.script(
             setting.others(self._day),
             self._held,
-            setting.forced(f"{self.package} @ ./"),
+            setting.forced,
             setting.limits,
         )
         source = f"# from {setting.workshop.index.identity} as of {installer.day}"  # for the key

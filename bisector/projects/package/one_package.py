@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from bisector.builds import environments, index, requirements
+from bisector.builds import environments, index, listings, requirements
 from bisector.builds.environments import NotInstallable, Pins
 from bisector.builds.index import Index, Upload
 from bisector.builds.index.dating import Day, days_of
@@ -60,7 +60,7 @@ class PackageProject(Project):
 
     @cached_property
     def _index(self) -> Index:
-        return index.of(self.context.request.requirements)
+        return listings.index_of(self.context.request)
 
     @property
     def repo(self) -> Repository:

@@ -99,9 +99,9 @@ class Setting:
     def limits(self) -> list[str]:
         return [one.line for one in self.needs.constraints if one.name != self.package]
 
-    def forced(self, own: str) -> list[str]:
-        """With the package's `own` line, since the others may ask for one release of it."""
-        return [own, *(one.line for one in self.needs.items)] if self.is_fixed else []
+    @property
+    def forced(self) -> list[str]:
+        return [one.line for one in self.needs.items] if self.is_fixed else []
 
     def day_of(self, version: Version) -> Day | None:
         return days_of(self.workshop.index.files(self.package, version)).get(version)
@@ -118,7 +118,8 @@ class Setting:
         # What is there from the older end on stays, so that it makes no step of its own.
         others = self.others(self.day_of(min([version, *self.ends])))
         installer, own = self.installer(self.day_of(version)), f"{self.package}=={version}"
-        return installer.resolve([own, *others], preferred, self.forced(own), self.limits)
+        forced = [own, *self.forced] if self.is_fixed else []  # the others may ask for one release
+        return installer.resolve([own, *others], preferred, forced, self.limits)
 
     @cached_property
     def _held(self) -> Pins:

@@ -20,6 +20,7 @@ from bisector.history.repository import Origin
 from bisector.projects.package.environments import PackageReleases
 from bisector.projects.package.interpreter import OURS
 from bisector.projects.package.one_package import PackageProject
+from bisector.projects.package.setting import Setting
 
 _MOST_NAMED = 12
 
@@ -88,8 +89,10 @@ class EnvironmentsProject(PackageProject):
     def _files(self, listed: Listing) -> list[list[Upload]]:
         """Of each of the pins that apply under every Python."""
         found, old, new = [], listed.under("3.6"), listed.under(listed.python or OURS)
+        doubtful = listed.doubtful("3.6") | listed.doubtful(listed.python or OURS)
         for name, one in new.items():
-            if (version := version_in(one.text)) and old.get(name) == one:
+            if (version := version_in(one.text)) and old.get(name) == one and name not in doubtful:
+                self._index.check_locked(name, version)
                 builds = self._index.uploads(name)
                 files = [f for f in builds if version in (f.version, Version(f.version.public))]
                 if not files:
@@ -118,7 +121,7 @@ class EnvironmentsProject(PackageProject):
         self.context.progress.doing("Resolving the environments")
         for side in sorted((0, 1), key=lambda side: self._days[side] or Day.min):
             setting = self.setting.under(pythons[side])
-            lines = [one.text for one in self._lists[side].under(setting.way.python).values()]
+            lines = self._lines(side, setting)
             wanted = [*lines, *setting.others(first_day)]
             preferred = held | _as_pins(self._lists[side].native)
             try:
@@ -144,6 +147,19 @@ class EnvironmentsProject(PackageProject):
         swaps = Swaps(empty, empty.candidate("0"), dict(zip(self._names, pins, strict=True)))
         swaps.notes += notes
         return swaps
+
+    def _lines(self, side: int, setting: Setting) -> list[str]:
+        """A package that may be only for other systems is kept if it installs on this one."""
+        listed, installer = self._lists[side], setting.installer(self._days[side])
+        lines = {name: one.text for name, one in listed.under(setting.way.python).items()}
+        every = list(lines.values())
+        for name in sorted(listed.doubtful(setting.way.python)):
+            try:
+                with self.context.cache.slot() as folder:
+                    installer.create(folder / "env", installer.resolve([lines[name]], {}, every))
+            except NotInstallable:
+                del lines[name]
+        return list(lines.values())
 
     def _in_order_of_swapping(self, old: Pins, python: str) -> dict[str, str]:
         """What has no wheel for the new Python goes before it, so that most mixtures install."""

@@ -1,0 +1,48 @@
+"""A project with `tag_build` in its setup.cfg, as SQLAlchemy has, under the real old setuptools."""
+
+import datetime
+import sys
+from pathlib import Path
+
+import pytest
+from support.wheels import shared_cache
+
+from bisector.builds import index
+from bisector.builds.environments import Installer, metadata_of
+from bisector.builds.wheel_files import has_a_pure_project
+from bisector.builds.workshop import Workshop
+from bisector.core.progress import Progress
+from bisector.projects.package import interpreter
+from bisector.runners.base import Job
+from bisector.runners.choice import RunnerChoice
+
+pytestmark = pytest.mark.skipif(sys.version_info >= (3, 12), reason="setuptools 57 needs 3.11")
+
+
+@pytest.fixture
+def tree(tmp_path):
+    (tree := tmp_path / "tree").mkdir()
+    (tree / "setup.py").write_text('import setuptools; setuptools.setup(name="a", version="1.4")')
+    (tree / "setup.cfg").write_text("[egg_info]\ntag_build = dev\n")
+    return tree
+
+
+@pytest.fixture
+def installer():
+    workshop = Workshop(shared_cache(), RunnerChoice(None), index.of(), Progress())
+    python = Path(sys.base_prefix, "bin", f"python{interpreter.OURS}")
+    return Installer(workshop, python, interpreter.OURS, datetime.date(2020, 6, 1))
+
+
+def test_as_a_commit(installer, tree, tmp_path):
+    job = Job(["sh", "-c", installer.script([], {}, ["b==1"], [])], tree, writes=[tmp_path])
+    done = installer.runner([]).run(job)
+    assert done.ok, done.output
+    assert metadata_of(tmp_path / "env", "a")["Version"] == "1.4.dev0"
+    assert has_a_pure_project(tmp_path / "env")
+
+
+@pytest.mark.full
+def test_as_a_requirement(installer, tree, tmp_path):
+    installer.create(tmp_path / "env", installer.resolve([f"a @ {tree.as_uri()}"], {}))
+    assert metadata_of(tmp_path / "env", "a")["Version"] == "1.4.dev0"
