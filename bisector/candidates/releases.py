@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from packaging.version import Version
 
-from bisector.builds import index
+from bisector.builds import listings
 from bisector.builds.environments import PYTHON
 from bisector.builds.index.dating import PYTHONS
 from bisector.builds.toolchain import Toolchain
@@ -77,6 +77,6 @@ def line_of(context: Context, name: str, first: Version, last: Version) -> list[
     if name == PYTHON:
         listed = [Version(python) for python in PYTHONS]
     else:
-        listed = index.of(context.request.requirements).versions(name)
+        listed = listings.index_of(context.request).versions(name)
     line = wheels.between(min(first, last), max(first, last), listed)
     return line if first < last else line[::-1]
