@@ -14,6 +14,7 @@ from support.wheels import SHARED_CACHE
 def _isolated(tmp_path, monkeypatch):
     """Tests neither wait for a real search on this machine nor read the user's git settings."""
     monkeypatch.setenv("MXBISECT_LOCK", str(tmp_path / "machine.lock"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which turns pytest-benchmark off
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)

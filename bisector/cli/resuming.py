@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from bisector.commands import arguments
 from bisector.core import journal, secrets, variables
 from bisector.core.credentials import HIDDEN, is_secret
 from bisector.core.errors import UserError
@@ -30,6 +31,7 @@ def with_secrets(request: Request) -> Request:
     for name in filter(None, (request.requirements, request.good_env, request.bad_env)):
         if Path(name).is_file():  # whose URLs may have logins
             secrets.learn(read_text(Path(name)))
+    arguments.learn(request)
     return request
 
 

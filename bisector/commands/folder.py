@@ -9,13 +9,22 @@ from dataclasses import replace
 from pathlib import Path
 
 import bisector
-from bisector.commands import bisection, changes, check, command_lines, comparison, live, verify
+from bisector.commands import (
+    arguments,
+    bisection,
+    changes,
+    check,
+    command_lines,
+    comparison,
+    live,
+    verify,
+)
 from bisector.commands import identity as identities
 from bisector.commands.forecast import Forecast
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
-from bisector.core import machine, nights, secrets
-from bisector.core.cache import digest, write_atomically
+from bisector.core import machine, nights, outputs, secrets
+from bisector.core.cache import digest
 from bisector.core.context import Context
 from bisector.core.errors import Cancelled, Failure, UserError
 from bisector.core.events import Built, Event, Pairing, Run, SetUp, Started, Stopped
@@ -44,7 +53,7 @@ def inside(top: Path, plan: Plan) -> Path:
     words += [*(request.names or plan.revs)[:3], "run" if request.run else plan.workload.title]
     words = ["verify", request.revs[-1]] if request.verifies else words
     words = ["tree" if word == working_tree.NAME else word for word in words]
-    name = "-".join(re.sub(r"[^\w.]+", "_", word)[:20] for word in words)
+    name = "-".join(re.sub(r"[^\w.]+", "_", secrets.hide(word))[:20] for word in words)
     for folder in sorted(top.glob(f"{name}-*"), key=lambda folder: -folder.stat().st_mtime):
         with suppress(UserError):
             start = journals.Events(journals.read_started(folder, request.ignore_env)).of(Started)[
@@ -59,7 +68,10 @@ def inside(top: Path, plan: Plan) -> Path:
 
 def rewrite(out: Path) -> Report:
     """The reports of a folder that no search of ours has open."""
-    return _write(journals.read_started(out), out)
+    events = journals.read_started(out)
+    outputs.check(out, outputs.SEARCH_FILES)
+    arguments.learn(journals.Events(events).of(Started)[-1].request)  # stored plainly, if it is old
+    return _write(events, out)
 
 
 def publish(journal: Journal, running: bool = False) -> Report:
@@ -74,7 +86,7 @@ def _write(events: list[Event], out: Path, running: bool = False) -> Report:
     report = assemble.assemble(outline, command_lines.resume(out), running)
     write_reports(report, out)
     if text := bisect_log.render(outline):
-        write_atomically(out / "bisect.log", text)
+        outputs.write(out, "bisect.log", text)
     return report
 
 
@@ -86,7 +98,7 @@ def run(plan: Plan, out: Path) -> Report:
         raise UserError(f"{out} holds a watch. Use another --out.")
     with closing(Journal(out, context.progress, request.ignore_env)) as journal:
         if not (request.out or request.verifies):
-            (out.parent / ".gitignore").write_text("*\n")
+            outputs.keep_out_of_git(out.parent)
         _begin(plan, journal)
         if request.command == "run" and not request.verifies:
             journal.listeners.append(live.Live(journal, context.progress, publish))

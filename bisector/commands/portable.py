@@ -1,5 +1,6 @@
 """How someone who has only the report reproduces its finding."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,12 @@ from bisector.core.request import OPTIONS
 from bisector.history.repository import is_url, page_of
 
 _LARGEST = 6000  # bytes of a file that is put in the report
+
+
+def _as_typed(repo: str, cwd: str) -> str:
+    """The way to a repository from where the command was given, or its full path if it is far."""
+    relative = os.path.relpath(repo, cwd)
+    return repo if relative.startswith("../../") else relative
 
 
 def portable(plan: Plan, **changes: Any) -> Portable:
@@ -35,7 +42,7 @@ def portable(plan: Plan, **changes: Any) -> Portable:
                 str(path), f"$HERE/{plain(str(path))}"
             )
     if request.repo and not is_url(request.repo):
-        changes["repo"] = page_of(plan.project.repo.url) or "."
+        changes["repo"] = page_of(plan.project.repo.url) or _as_typed(request.repo, request.cwd)
     command = command_lines.line(request, **changes)
     small = [path for path in paths if path.is_file() and path.stat().st_size <= _LARGEST]
     return Portable(

@@ -2,18 +2,20 @@
 
 import datetime
 import os
+import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bisector.commands import changes, check, folder
 from bisector.commands import plan as plans
 from bisector.commands.baselines import Tonight
-from bisector.core import journal, locks, nights
-from bisector.core.cache import Cache, remove, write_atomically
+from bisector.core import journal, locks, nights, outputs
+from bisector.core.cache import Cache
 from bisector.core.errors import UserError
+from bisector.core.events import Started
 from bisector.core.nights import Night, Nights
 from bisector.core.progress import Progress
 from bisector.core.request import Request
@@ -46,6 +48,7 @@ def run(request: Request, cache: Cache, progress: Progress) -> tuple[Report, int
     """This call's report, which has only what is new, and its exit code."""
     search, out = as_search(request), Path(str(request.out))
     deadline = time.monotonic() + request.max_time if request.max_time else None
+    _check_folder(out)
     with _alone(out, progress, deadline):
         call = _Call(plans.make(search, cache, progress), out, nights.read(out), deadline)
         report, state = call.judge(request.good)
@@ -54,6 +57,24 @@ def run(request: Request, cache: Cache, progress: Progress) -> tuple[Report, int
             call.tidy()
         nights.write(call.watch, out)  # last, so that a call that is killed has reported nothing
     return report, _CODES.get(state, check.NOT_SLOWER)
+
+
+def _check_folder(out: Path) -> None:
+    """Refuses one in which the watch would replace or remove someone else's files."""
+    nights.read(out)
+    outputs.check(out, outputs.REPORTS)
+    is_ours = (out / nights.NAME).exists() or (out / _SEARCHES / ".lock").exists()
+    if not is_ours and any(path.name != ".lock" for path in out.glob(f"{_SEARCHES}/*")):
+        raise outputs.in_the_way(out / _SEARCHES)
+
+
+def _is_a_watchs_search(search: Path) -> bool:
+    """False for a copy under another name, and for a search that was given this as its --out."""
+    with suppress(UserError):
+        start = journal.Events(journal.read_started(search)).of(Started)[0]
+        is_chosen = Path(start.request.out or search).name == search.name
+        return not is_chosen and bool(re.search(r"-[0-9a-f]{6}$", search.name))
+    return False
 
 
 @contextmanager
@@ -65,7 +86,7 @@ def _alone(out: Path, progress: Progress, deadline: float | None) -> Iterator[No
             raise Busy(f"Nothing was judged: another call was using {out} for all of --max-time.")
         time.sleep(0.2)
     try:
-        write_atomically(out / _SEARCHES / ".gitignore", "*\n")
+        outputs.keep_out_of_git(out / _SEARCHES)
         yield
     finally:
         os.close(held)
@@ -232,5 +253,6 @@ class _Call:
         """A year of searches that found nothing would only fill the disk."""
         kept = {one.folder for one in self.watch.findings} | {n.folder for n in self.watch.nights}
         for search in (self.out / _SEARCHES).glob(f"*/{journal.NAME}"):
-            if str(search.parent.relative_to(self.out)) not in kept:
-                remove(search.parent)
+            is_kept = str(search.parent.relative_to(self.out)) in kept
+            if not is_kept and _is_a_watchs_search(search.parent):
+                outputs.discard(search.parent)

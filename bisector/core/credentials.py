@@ -56,6 +56,7 @@ _KNOWN_STARTS = ("gh[pousr]_", "github_pat_", "glpat-", "xox[a-z]-", "sk-", "pyp
 # By the name under which they are asked for again. The secret is the group.
 _FORMS = {
     "URL_PASSWORD": [r"""://[^\s/'":]{0,200}:(?!\$)(?!x-oauth-basic@)([^\s/'"]{1,2000})@"""],
+    "DSN_PASSWORD": [r""":(?!//|\$)([^\s'":]{1,200})@(?:tcp[46]?|unix)\("""],
     "URL_TOKEN": [r"://(?=[^\s/:@]{0,99}\d)([\w.~%-]{12,2000})(?::[\w-]{0,20})?@"],
     "URL_KEY": [
         rf"""{start}(?i:key|sig|(?:x-\w+-)?signature)=(?!\$)([^\s'"&]+)""" for start in (r"\?", "&")
@@ -97,7 +98,7 @@ def naming(name: str) -> Naming:
 
 def is_secret(name: str, value: str) -> bool:
     kind = naming(name)
-    if kind is Naming.PLAIN or _NO_SECRET.fullmatch(value) or _is_path(value):
+    if kind is Naming.PLAIN or _NO_SECRET.fullmatch(value) or is_path(value):
         return False
     if kind is Naming.DOUBTFUL:
         return is_random(value) and not re.fullmatch("[0-9a-f]{40}", value)  # a commit
@@ -117,7 +118,13 @@ def is_random(value: str) -> bool:
     return bool(re.search(r"\d", value)) or (len(value) >= 20 and not value.islower())
 
 
-def _is_path(value: str) -> bool:
+def is_generated(value: str) -> bool:
+    """Letters and digits alternate in it more often than in a name such as `resnet50_v2`."""
+    runs = re.findall(r"[A-Za-z\d]{8,}", re.sub(r"(?<=\d)(x\d+)+", "", value))
+    return any(len(re.findall(r"\d+|\D+", run)) > 4 for run in runs)
+
+
+def is_path(value: str) -> bool:
     """A key in base64 may begin with a slash too."""
     top = "/".join(value.split("/")[:2])
     return value.startswith(("./", "../", "~/")) or (value[:1] == "/" and os.path.exists(top))  # noqa: PTH110

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Union
@@ -15,10 +15,11 @@ from typing import Any, TypeVar, Union
 import msgspec
 from msgspec.structs import replace
 
-from bisector.core import locks, secrets, variables
-from bisector.core.cache import make_private
+from bisector.core import locks, outputs, secrets, variables
+from bisector.core.cache import make_private, remove
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.events import (
+    Appeared,
     Chosen,
     Event,
     FirstReading,
@@ -38,6 +39,9 @@ LOST_READING = (
     f'{NAME} has figures, but lacks the "reading" line that says what they are. '
     "`mxbisect resume` restores it."
 )
+_OPENING = b'{"event": "start"'
+# What is quoted from elsewhere is only ever shown, so a secret in it is taken out for good.
+_QUOTED = ("error", "why", "text", "doubt", "summary", "subject", "code")
 
 E = TypeVar("E", bound=Event)
 _ANY_EVENT: Any = Union[tuple(Event.__subclasses__())]  # noqa: UP007
@@ -59,6 +63,10 @@ class Events:
     def _keep(self, event: Event) -> None:
         self.all.append(event)
         self._by_type[type(event)].append(event)
+        if isinstance(event, FirstReading):
+            secrets.clear_arguments(metric.name for metric in event.metrics)
+        elif isinstance(event, Appeared):
+            secrets.clear_arguments(metric.name for metric, _ in event.metrics)
         if isinstance(event, Run):
             self._by_stage[event.stage].append(event)
         elif isinstance(event, StageOpened):
@@ -164,7 +172,7 @@ def read(out: Path, renewed: Sequence[str] = ()) -> tuple[list[Event], int]:
             if isinstance(event, Started):  # earlier releases stored them as they were typed
                 secrets.learn(stored["request"])
         except (ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
-            if number < len(lines) or not (events or line.startswith(b'{"')):
+            if number < len(lines) or not (events or _OPENING.startswith(line[: len(_OPENING)])):
                 raise UserError(
                     f"Line {number} of {path} is damaged. Delete that line, or use another --out."
                 ) from error
@@ -183,8 +191,7 @@ def read_started(out: Path, renewed: Sequence[str] = ()) -> list[Event]:
 
 
 def _discreet(event: Event) -> Event:
-    """What is quoted from output is only ever shown, so a secret in it is taken out for good."""
-    quoted = {name: getattr(event, name, None) for name in ("error", "why", "text", "doubt")}
+    quoted = {name: getattr(event, name, None) for name in _QUOTED}
     hidden = {name: secrets.hide(text) for name, text in quoted.items() if isinstance(text, str)}
     return replace(event, **hidden)
 
@@ -198,11 +205,13 @@ class Journal(Events):
         self.listeners: list[Callable[[Event], None]] = []  # told of each event once it is kept
         self._progress = progress
         path = out / NAME
+        folders = out / "logs", self.work
         try:
+            outputs.check(out, outputs.SEARCH_FILES)
+            if (taken := [*filter(os.path.lexists, folders)]) and not path.exists():
+                raise outputs.in_the_way(taken[0])
             out.mkdir(parents=True, exist_ok=True)
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
-            for private in path, out / "logs", self.work:
-                make_private(private)
             held = locks.acquire(path, wait=False)
         except OSError as error:
             raise UserError(
@@ -216,6 +225,11 @@ class Journal(Events):
         except UserError:
             os.close(held)
             raise
+        make_private(path)
+        for folder in folders:
+            folder.mkdir(0o700, exist_ok=True)
+        scratch = self.work / "scratch"
+        self._scratch_before = {*self.work.glob(scratch.name), *scratch.glob("*")}
         super().__init__(events)
         self._writing = threading.Lock()
         self._file = path.open("r+b", buffering=0)
@@ -226,7 +240,10 @@ class Journal(Events):
 
     def add(self, event: Event) -> None:
         event = replace(_discreet(event), at=round(time.time(), 3))
-        line = json.dumps(secrets.sealed(msgspec.to_builtins(event))).encode() + b"\n"
+        stored = msgspec.to_builtins(event)
+        if not isinstance(event, Started):  # whose arguments and settings must come back
+            stored = secrets.hidden(stored, only=_QUOTED)
+        line = json.dumps(secrets.sealed(stored)).encode() + b"\n"
         with self._writing:
             start = self._file.tell()
             try:
@@ -256,9 +273,7 @@ class Journal(Events):
     def log(self, name: str, what: str, text: str) -> str:
         """Keeps the latest output of each kind under each name, and gives its relative path."""
         path = Path("logs", name, f"{what}.log")
-        make_private((self.out / path).parent)
-        (self.out / path).write_text(secrets.hide(text), "utf-8", "replace")
-        make_private(self.out / path)
+        outputs.write(self.out, str(path), text, mode=0o600)
         return str(path)
 
     def text(self, log: str) -> str:
@@ -266,5 +281,10 @@ class Journal(Events):
         return (self.out / log).read_text("utf-8") if (self.out / log).is_file() else ""
 
     def close(self) -> None:
+        """Removes what the runs have added to work/scratch, and nothing that was there before."""
+        scratch = self.work / "scratch"
+        for path in {scratch, *scratch.glob("*")} - self._scratch_before:
+            with suppress(OSError):
+                (remove if path.is_dir() and not path.is_symlink() else Path.unlink)(path)
         self._file.close()
         os.close(self._held)

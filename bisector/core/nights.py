@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bisector.core.cache import write_atomically
+from bisector.core import outputs
 from bisector.core.errors import UserError
 from bisector.core.records import Revision
 
@@ -89,4 +89,5 @@ def read(out: Path) -> Nights:
 
 
 def write(watch: Nights, out: Path) -> None:
-    write_atomically(out / NAME, msgspec.json.encode(watch).decode())
+    data = msgspec.to_builtins(watch)
+    outputs.write(out, NAME, data, lambda masked: msgspec.json.encode(masked).decode())

@@ -2,6 +2,9 @@
 
 `hide` takes them out for good. `sealed` leaves a salted digest in the place of each, so that
 `unsealed` can put it back once it is given again. Like the environment, they belong to the process.
+
+An argument that merely may be a secret is masked in the same way. Its seal also holds it in
+encrypted form, so the user who gave it isn't asked for it again.
 """
 
 import base64
@@ -10,17 +13,18 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from bisector.core import credentials
+from bisector.core import credentials, vault
 from bisector.core.credentials import HIDDEN, Naming
 
 _SALT = os.urandom(8).hex()
 _ROUNDS = 100_000
-_SEAL = re.compile(rf"<{HIDDEN} (\w+) ([0-9a-f]{{16}}-[0-9a-f]{{16}})>")
+_SEAL = re.compile(rf"<{HIDDEN} (\w+) ([0-9a-f]{{16}}-[0-9a-f]{{16}})((?: (?:[0-9a-f]{{64}})+)?)>")
+_ARGUMENT = "ARGUMENT_"  # begins the name of an argument that wasn't recognised
 _LOGIN = re.compile(rf"""(://(?!git@)(?=[^\s/'"]{{1,2000}}@))[^\s/'"]+(?=@)|( -u )\w+:{HIDDEN}""")
 _WORD = re.compile(r"[a-z_]+")
 _SHORTEST = 4
@@ -43,6 +47,7 @@ class Spelling(NamedTuple):
 _names: dict[Spelling, str] = {}
 _settings: dict[tuple[str, str], str] = {}  # by its key in a table, or the flag before it
 _values: dict[str, str] = {}  # the latest under each name
+_arguments: dict[str, str] = {}  # their names by value, even once they have proved ordinary
 
 
 def learn(data: object, key: str = "") -> None:
@@ -79,6 +84,29 @@ def add(name: str, value: str, lead: str = "") -> None:
         _names[Spelling(text)] = name
 
 
+def add_argument(value: str) -> None:
+    if value not in _arguments:
+        _arguments[value] = f"{_ARGUMENT}{len(_arguments) + 1}_SECRET"
+        for text in _spellings(value):
+            _names.setdefault(Spelling(text), _arguments[value])
+
+
+def clear_arguments(benchmarks: Iterable[str]) -> None:
+    """An argument that is part of a benchmark's name is no secret, unless it looks generated.
+
+    A name with a flag in it doesn't count, since that is the command repeated.
+    """
+    names = "\n".join(name for name in benchmarks if " -" not in name)
+    cleared = {_arguments[v] for v in _arguments if v in names and not credentials.is_generated(v)}
+    for known in [known for known, name in _names.items() if name in cleared]:
+        del _names[known]
+
+
+def _may_be_ordinary(known: Spelling) -> bool:
+    is_argument = _names.get(known, "").startswith(_ARGUMENT)
+    return is_argument and not credentials.is_generated(known.text)
+
+
 def _stands_out(name: str, value: str) -> bool:
     is_password = credentials.naming(name) is Naming.SURE or re.search("PASS|PW", name)
     is_word = value.isalpha() and len(value) < _PIECE and not is_password
@@ -93,25 +121,49 @@ def _spellings(value: str) -> Iterator[str]:
 
 
 def forget() -> None:
-    for known in _names, _settings, _values:
+    for known in _names, _settings, _values, _arguments:
         known.clear()
 
 
-def hide(text: str) -> str:
+def hide(text: str, is_code: bool = False) -> str:
     """Without the known ones, nor anything else that looks like one."""
     text = _SEAL.sub(HIDDEN, _replace(text, lambda *_: HIDDEN))
-    for whole in [known.text for known in list(_names) if len(known.text) > 2 * _PIECE]:
+    long = [known for known in list(_names) if len(known.text) > 2 * _PIECE]
+    for whole in (known.text for known in long if not _may_be_ordinary(known)):
         text = _without_start(_without_start(text, whole)[::-1], whole[::-1], HIDDEN[::-1])[::-1]
     parts, done = [], 0
     for secret in credentials.found_in(text):
-        parts += [text[done : secret.start], HIDDEN]
-        done = secret.start + len(secret.value)
+        if not (is_code and _is_plain_code(secret)):
+            parts += [text[done : secret.start], HIDDEN]
+            done = secret.start + len(secret.value)
     return _LOGIN.sub(rf"\1\2{HIDDEN}", "".join([*parts, text[done:]]))
+
+
+def _is_plain_code(secret: credentials.Secret) -> bool:
+    """Such as a lexer's `token = "name"`, or `password=self.password`."""
+    is_harmless = re.match("[a-z_.]*token", secret.lead) or secret.name.lower() in secret.value
+    return bool(is_harmless) and not credentials.is_random(secret.value)
+
+
+def hidden(data: Any, only: Iterable[str] = ()) -> Any:
+    """Applies `hide` to the texts in tables and lists, or `only` to those under some keys.
+
+    A "folder" is left as it is, since it has to be found again.
+    """
+    keys, once = set(only), cache(hide)
+    return _mapped(
+        data,
+        lambda text, key: text if key == "folder" or (keys and key not in keys) else once(text),
+    )
 
 
 def hide_known(text: str) -> str:
     """For output that is yet to be read: no name is made of one, and no figure is touched."""
-    return _replace(text, lambda _, found: found if found.isdecimal() else HIDDEN)
+
+    def mask(_: str, found: str) -> str:
+        return found if found.isdecimal() or _may_be_ordinary(Spelling(found)) else HIDDEN
+
+    return _replace(text, mask)
 
 
 def _without_start(text: str, whole: str, mask: str = HIDDEN) -> str:
@@ -122,7 +174,9 @@ def _without_start(text: str, whole: str, mask: str = HIDDEN) -> str:
 
 def _replace(text: str, mask: Callable[[str, str], str]) -> str:
     present = [known for known in list(_names) if known.lead + known.text in text]
-    if not present or _WORD.fullmatch(text):  # a lone word may be one of our own, such as `commit`
+    if _WORD.fullmatch(text):  # a lone word may be one of our own, such as `commit`
+        present = [known for known in present if _names[known].startswith(_ARGUMENT)]
+    if not present:
         return text
     present.sort(key=lambda known: -len(known.text))
 
@@ -136,6 +190,8 @@ def _pattern(known: Spelling) -> str:
     text = f"({re.escape(known.text)})"
     if known.lead:
         return rf"(?<={re.escape(known.lead)}){text}(?!\w)"
+    if _may_be_ordinary(known):  # as a whole word, which may be joined to a short flag
+        return rf"(?:(?<![A-Za-z\d])|(?<=-[A-Za-z])){text}(?![A-Za-z\d])"
     is_loose = len(known.text) < _PIECE and (known.text.isalpha() or known.text.isdigit())
     is_loose |= len(known.text) < _SHORT
     return rf"(?<![\w.]){text}(?!\w|\.\d)" if is_loose else text
@@ -156,7 +212,9 @@ def sealed(data: Any) -> Any:
     """Tables, lists and texts, with a seal in the place of each known one."""
 
     def seal(name: str, value: str) -> str:
-        return f"<{HIDDEN} {name} {fingerprint(value)}>"
+        mark = fingerprint(value)
+        encrypted = vault.encrypt(value, mark) if name.startswith(_ARGUMENT) else ""
+        return f"<{HIDDEN} {name} {mark} {encrypted}".rstrip() + ">"
 
     def one(text: str, key: str) -> str:
         name = _settings.get((key, text))
@@ -169,7 +227,10 @@ def unsealed(data: Any, renewed: Callable[[str], bool] = lambda name: False) -> 
     """With each that is known put back. A `renewed` name's present value stands in for its old."""
 
     def opened(seal: re.Match[str]) -> str:
-        name, mark = seal.groups()
+        name, mark, encrypted = seal.groups()
+        if encrypted and (value := vault.decrypt(encrypted, mark)):
+            add_argument(value)
+            return value
         known = sorted(_names, key=lambda one: _names[one] != name)
         same = (one.text for one in known if fingerprint(one.text, mark) == mark)
         return next(same, _values[name] if name in _values and renewed(name) else seal[0])
@@ -179,7 +240,7 @@ def unsealed(data: Any, renewed: Callable[[str], bool] = lambda name: False) -> 
 
 def missing(data: object) -> list[str]:
     """The names of those that are still sealed."""
-    return list(dict.fromkeys(name for name, _ in _SEAL.findall(json.dumps(data))))
+    return list(dict.fromkeys(name for name, *_ in _SEAL.findall(json.dumps(data))))
 
 
 def _mapped(data: Any, change: Callable[[str, str], str], key: str = "") -> Any:

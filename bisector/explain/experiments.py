@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 from bisector.candidates.source import Candidate, like
+from bisector.core.credentials import HIDDEN
 from bisector.core.errors import Failure
 from bisector.core.events import Described, Explained
 from bisector.core.evidence import Gathered, Row, evidence
@@ -30,7 +31,8 @@ def _without_its_lines(task: Task, step: Step) -> str | None:
     """The bad end less the hunks that `lines` found; with less context if that has changed."""
     found = [e.facts.get("lines") for e in task.journal.of(Explained) if e.culprit == step.commit]
     for patch in (task.journal.out / lines["patch"] for lines in found[::-1] if lines):
-        for how in ((), ("-C1",)) if patch.exists() else ():
+        is_whole = patch.exists() and HIDDEN.encode() not in patch.read_bytes()
+        for how in ((), ("-C1",)) if is_whole else ():
             if undone := derive.patched(
                 task.project.repo, step.tip.rev, patch.read_bytes(), "-R", *how
             ):

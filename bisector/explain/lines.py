@@ -14,6 +14,7 @@ from itertools import accumulate
 import msgspec
 
 from bisector.candidates.source import Candidate, like
+from bisector.core import outputs
 from bisector.core.errors import Failure
 from bisector.core.events import Built, Explained, Run
 from bisector.core.evidence import Gathered, evidence
@@ -63,8 +64,8 @@ def lines(task: Task, step: Step) -> Gathered:
     facts: Lines | None = None
     if len(search.best) < len(every) or len(every) == 1:
         patch, name = hunks.joined(search.best), f"culprit-{number_of(task, step)}.patch"
-        (task.journal.out / name).write_bytes(patch)
-        text = patch[:_SHOWN].decode("utf-8", "replace")
+        name, written = outputs.write_code(task.journal.out, name, patch)
+        text = written[:_SHOWN].decode("utf-8", "replace")
         facts = Lines(
             patch=name, hunks=len(search.best), of=len(every), change=search.change, text=text
         )
@@ -73,7 +74,10 @@ def lines(task: Task, step: Step) -> Gathered:
         how = amount(msgspec.to_builtins(task.journal.metric), search.change)
         summary = f"{which}, in {', '.join(files[:3])}{' and more' if files[3:] else ''}, alone "
         summary += f"make{'s' if len(search.best) == 1 else ''} it {how}."
-        summary += f" To undo that: git apply -R {name}"
+        if written == patch:
+            summary += f" To undo that: git apply -R {name}"
+        else:
+            summary += f" A secret is masked in {name}, so `git apply -R` needs it put back first."
     if is_late:
         summary += (
             f" (Its {duration(seconds)} ran out. To go on, resume with a longer --lines-time.)"

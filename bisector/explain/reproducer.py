@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from bisector.candidates.source import Candidate
+from bisector.core import outputs
 from bisector.core.evidence import Evidence, Gathered, Row, evidence
 from bisector.explain.sides import number_of, slower_operator
 from bisector.narrow.findings import Step
@@ -79,8 +80,10 @@ def _of_an_operator(sides: BothSides, step: Step) -> Gathered:
     for script in (scripts := sides.one("calls", step.after, calls)):
         if seconds := _shown(sides, partial(_timed, sides, script)):
             name = f"culprit-{number_of(task, step)}.py"
-            (task.journal.out / name).write_text(script, "utf-8")
+            name, written = outputs.write_code(task.journal.out, name, script.encode())
             summary = f"{name} calls only {operator}, as the workload does. It takes"
+            if written != script.encode():
+                summary = f"A secret is masked in {name}; put it back before running it. {summary}"
             return Gathered([_found(summary, operator, seconds, "s", script)], {"reproducer": name})
     why = f"{operator} by itself doesn't show the change."
     if not scripts:

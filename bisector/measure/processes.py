@@ -3,7 +3,6 @@
 import copy
 import os
 import random
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -60,7 +59,7 @@ class ProcessMeasurer:
             (journal.work / name).mkdir(parents=True, exist_ok=True)
 
     def close(self) -> None:
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        """The journal removes the scratch files, since it knows which are ours."""
 
     def only(self, names: Sequence[str]) -> "ProcessMeasurer | None":
         whole, first = self._whole or self, self._journal.reading()

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bisector.core.cache import write_atomically
+import msgspec
+
+from bisector.core import outputs
 from bisector.core.nights import Finding, Night, Nights
 from bisector.report import figures, html, markdown, trends
 from bisector.report.clauses import some
@@ -24,9 +26,10 @@ _STATES = {
 
 
 def write(watch: Nights, report: Report, out: Path) -> None:
-    write_atomically(out / "report.json", as_json(report))
-    write_atomically(out / "report.md", markdown.render(report))
-    write_atomically(out / "report.html", page(watch))
+    outputs.write(out, "report.json", report, as_json)
+    outputs.write(out, "report.md", report, markdown.render)
+    data = msgspec.to_builtins(watch)
+    outputs.write(out, "report.html", data, lambda masked: page(msgspec.convert(masked, Nights)))
 
 
 def of_call(reports: dict[str, Report], news: Sequence[Finding], notes: list[str]) -> Report:

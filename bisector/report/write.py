@@ -5,16 +5,16 @@ import math
 import sys
 from pathlib import Path
 
-from bisector.core.cache import write_atomically
+from bisector.core import outputs
 from bisector.report import html, markdown, redact
 from bisector.report.shape import Report
 
 
 def write_reports(report: Report, out: Path) -> None:
     """report.json comes first, so that the result outlives a fault in drawing it."""
-    write_atomically(out / "report.json", as_json(report))
-    write_atomically(out / "report.md", markdown.render(report))
-    write_atomically(out / "report.html", html.render(report))
+    outputs.write(out, "report.json", report, as_json)
+    outputs.write(out, "report.md", report, markdown.render)
+    outputs.write(out, "report.html", report, html.render)
 
 
 def as_json(report: Report) -> str:
