@@ -17,6 +17,9 @@ _GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None and sys.getfilesystemencoding() == "ascii":
+        # Under such a locale, Python can't pass other text to a command or use it in a path.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     words = sys.argv[1:] if argv is None else argv
     try:
         from bisector.cli import parser

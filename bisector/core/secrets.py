@@ -23,7 +23,7 @@ from bisector.core.credentials import HIDDEN, Naming
 
 _SALT = os.urandom(8).hex()
 _ROUNDS = 100_000
-_SEAL = re.compile(rf"<{HIDDEN} (\w+) ([0-9a-f]{{16}}-[0-9a-f]{{16}})((?: (?:[0-9a-f]{{64}})+)?)>")
+_SEAL = re.compile(rf"<{HIDDEN} (\w+) ([0-9a-f]{{16}}-[0-9a-f]{{16}})((?: [\w=-]+)?)>")
 _ARGUMENT = "ARGUMENT_"  # begins the name of an argument that wasn't recognised
 _LOGIN = re.compile(rf"""(://(?!git@)(?=[^\s/'"]{{1,2000}}@))[^\s/'"]+(?=@)|( -u )\w+:{HIDDEN}""")
 _WORD = re.compile(r"[a-z_]+")
@@ -213,7 +213,7 @@ def sealed(data: Any) -> Any:
 
     def seal(name: str, value: str) -> str:
         mark = fingerprint(value)
-        encrypted = vault.encrypt(value, mark) if name.startswith(_ARGUMENT) else ""
+        encrypted = vault.encrypt(value) if name.startswith(_ARGUMENT) else ""
         return f"<{HIDDEN} {name} {mark} {encrypted}".rstrip() + ">"
 
     def one(text: str, key: str) -> str:
@@ -228,7 +228,7 @@ def unsealed(data: Any, renewed: Callable[[str], bool] = lambda name: False) -> 
 
     def opened(seal: re.Match[str]) -> str:
         name, mark, encrypted = seal.groups()
-        if encrypted and (value := vault.decrypt(encrypted, mark)):
+        if encrypted and (value := vault.decrypt(encrypted)):
             add_argument(value)
             return value
         known = sorted(_names, key=lambda one: _names[one] != name)

@@ -77,3 +77,11 @@ def test_the_time_limit_ends_a_wait_for_the_machine(cli, repo, build):
         os.close(held)
     assert result.status == 4 and "--max-time ran out" in result.text
     assert not cli.events("run")
+
+
+def test_settings_with_accents_work_under_an_ascii_locale(cli, repo):
+    settings = 'run = "test $NAME = café && sh bench.sh"\n[env]\nNAME = "café"\n'
+    (cli.cwd / "mxbisect.toml").write_text(settings, "utf-8")
+    cli.env |= {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    result = cli("compare", "v1.0", "--repo", repo.path, "--runner", "local", "--rounds", "2")
+    assert result.report["measurements"][0]["value"] == pytest.approx(100, rel=0.02)
