@@ -9,7 +9,7 @@ from bisector.builds.pythons import Python
 from bisector.candidates import copies
 from bisector.candidates.compiled import BuildOrder, CommitBuilds, Made
 from bisector.candidates.source import Broken, Candidate, Elsewhere, Install
-from bisector.core.cache import digest, remove
+from bisector.core.cache import digest
 from bisector.core.events import Configured, Event, Installed, Repinned, Unpatched
 from bisector.core.output import first_error
 from bisector.history import derive, pins
@@ -29,7 +29,7 @@ class Commits(CommitBuilds):
         record = self._record(key)
         if candidate.rebuild or (record and (record.error or record.worker)):
             self.context.cache.discard(self.context.cache.entry("builds", key))
-            remove(self._copy_of(candidate))
+            self.context.cache.trash.put(self._copy_of(candidate))
 
     def placed(self, install: Install) -> AbstractContextManager[object]:
         assert install.copy

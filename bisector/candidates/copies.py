@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bisector.core import locks
-from bisector.core.cache import Cache, digest, remove
+from bisector.core.cache import Cache, digest
 from bisector.core.errors import MachineFault
 from bisector.core.output import capture
 from bisector.core.progress import Progress
@@ -24,6 +24,7 @@ class Place:
         name = digest(locks.machine_path())[:8]
         self.folder = cache.root / "places" / name
         self._lock, self._progress = cache.lock(f"place-{name}"), progress
+        self._trash = cache.trash
         self._is_reserved = False
 
     @contextmanager
@@ -34,7 +35,7 @@ class Place:
             return
         waiting = "Waiting for another build or search on this machine"
         with locks.locked(self._lock, waiting=lambda: self._progress.doing(waiting)):
-            remove(self.folder)  # what a killed search left
+            self._trash.put(self.folder)  # what a killed search left
             self.folder.parent.mkdir(exist_ok=True)
             self._is_reserved = True
             try:
@@ -63,19 +64,20 @@ def copy(source: Path, target: Path) -> None:
 
 def spoil(source: Path, target: Path, keep: Collection[Path] = ()) -> None:
     """The same names, with garbage in every file but those to `keep`."""
-    for folder, folders, names in os.walk(source):
-        inside = target / Path(folder).relative_to(source)
-        inside.mkdir(parents=True, exist_ok=True)
-        # git must fail here, and not find some repository further up.
-        as_files = [name for name in folders if name == ".git" or Path(folder, name).is_symlink()]
-        folders[:] = set(folders) - set(as_files)
-        for name in (*names, *as_files):
-            original = Path(folder, name)
-            if original in keep or original.is_symlink():
-                copy(original, inside / name)
+    kept = set(map(str, keep))
+    target.mkdir(parents=True, exist_ok=True)
+    with os.scandir(source) as listing:
+        for original in listing:
+            path = f"{target}/{original.name}"  # pathlib would take longer than the writing
+            if original.path in kept or original.is_symlink():
+                copy(Path(original), Path(path))
+            # `.git` becomes a file: git must fail here, and not find some repository further up.
+            elif original.is_dir() and original.name != ".git":
+                spoil(Path(original), Path(path), keep)
             else:
-                (inside / name).write_bytes(_GARBAGE)
-                (inside / name).chmod(original.stat().st_mode)
+                with open(path, "wb", buffering=0) as file:  # noqa: PTH123
+                    file.write(_GARBAGE)
+                    os.fchmod(file.fileno(), original.stat().st_mode)
 
 
 def spoil_in_place(files: Collection[Path]) -> None:

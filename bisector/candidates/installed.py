@@ -15,7 +15,6 @@ from bisector.builds.wheel_files import has_a_pure_project
 from bisector.candidates import copies
 from bisector.candidates.commits import Commits
 from bisector.candidates.compiled import BuildOrder, BuildRecord
-from bisector.core.cache import remove
 from bisector.core.events import Built
 
 _ACTIVATE = """\
@@ -83,7 +82,7 @@ class InstalledCommits(Commits):
             self._write(order, scratch / "again/tree")
             if way.begin(real, scratch / "again"):
                 family.way = way
-            remove(scratch / "again")
+            self.context.cache.trash.put(scratch / "again")
         return family.way
 
     def _reinstall(self, way: Reinstaller, order: BuildOrder, folder: Path, sources: Files) -> bool:
@@ -91,7 +90,7 @@ class InstalledCommits(Commits):
         self.context.progress.doing(f"Installing {order.candidate.name}")
         if way.install(folder, sources):
             return True
-        remove(folder)
+        self.context.cache.trash.put(folder)
         self._write(order, folder / "tree")
         return False
 

@@ -1,14 +1,12 @@
 """`mxbisect workloads` and `mxbisect cache`."""
 
 import json
-import os
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
 from bisector.commands.plan import DEFAULT_PROJECT
-from bisector.core import locks
-from bisector.core.cache import KINDS, REST, STORES, Cache, remove, size_of
+from bisector.core.cache import KINDS, STORES, Cache, size_of
 from bisector.projects.built_in import WORKLOADS
 
 
@@ -31,9 +29,11 @@ def cache(flags: dict[str, Any]) -> int:
     with closing(Cache(flags.get("cache_dir"), flags.get("cache_limit"))) as store:
         freed = None
         if flags.get("clear") or flags["action"] == "clear":
-            freed = store.prune(0) + _clear_the_rest(store)
+            freed = store.clear()
         elif flags.get("prune") or flags["action"] == "prune":
             freed = store.prune(store.limit)
+        if freed is not None:
+            store.trash.empty_now()
         entries = store.entries()
     sizes = {k: sum(e.size for e in entries if e.path.parent.name == k) for k in KINDS}
     sizes |= {name: size_of(store.root / name) for name in STORES}
@@ -49,19 +49,6 @@ def cache(flags: dict[str, Any]) -> int:
     if freed is not None:
         print(f"Freed {_size(freed)}.")
     return 0
-
-
-def _clear_the_rest(store: Cache) -> int:
-    """Only while no search has the cache open, since these folders have no locks of their own."""
-    held = locks.acquire(store.lock("searches"), wait=False)
-    if held is None:
-        return 0
-    folders = [store.root / name for name in REST]
-    freed = sum(map(size_of, folders))
-    for folder in folders:
-        remove(folder)
-    os.close(held)
-    return freed
 
 
 def _size(count: int) -> str:

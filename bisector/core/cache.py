@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import stat
 import uuid
 from collections.abc import Callable, Iterator
@@ -17,15 +16,17 @@ from typing import Any
 import msgspec
 import platformdirs
 
-from bisector.core import locks
+from bisector.core import locks, ownership
 from bisector.core.errors import UserError
+from bisector.core.trash import Trash
+from bisector.core.trash import remove as remove
 
 DEFAULT_LIMIT = 50 * 10**9
 KINDS = ("builds", "trees", "wheels", "envs", "tools")
 # Apart from the limit: ccache keeps to a tenth of it, and the others can be fetched again.
 STORES: tuple[str, ...] = ("ccache", "kernels", "uv", "repodata", "clones", "repos")
 STORES += ("submodules.git", "submodules-sha256.git")
-REST = (*STORES, "slots", "runs", "places", "transfers", "pins")
+_SLOTS, _TRASH = f"{ownership.PREFIX}slots", f"{ownership.PREFIX}trash"
 _BYTECODE = re.compile(r"\.py[co]$|/__pycache__/|/\.compiled-")
 
 
@@ -50,17 +51,6 @@ def make_private(path: Path) -> None:
     if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
         with suppress(PermissionError):
             path.chmod(mode & 0o700)
-
-
-def remove(path: Path) -> None:
-    """Delete a folder, even if a build made parts of it read-only."""
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        for folder, names, _ in os.walk(path):
-            for child in (Path(folder, name) for name in names):
-                if not child.is_symlink():
-                    child.chmod(0o700)
-        shutil.rmtree(path)
 
 
 def _walk(path: Path) -> Iterator[tuple[str, os.stat_result]]:
@@ -98,6 +88,10 @@ class Entry:
     def record(self) -> Path:
         return self.path.with_name(self.path.name + ".json")
 
+    def lock(self, purpose: str) -> Path:
+        kind = self.path.parent
+        return kind.with_name("locks") / f"{kind.name}-{self.path.name}.{purpose}"
+
     def read(self) -> dict[str, Any] | None:
         try:
             facts: dict[str, Any] = json.loads(self.record.read_text("utf-8"))
@@ -123,24 +117,25 @@ class Cache:
 
     def __init__(self, root: str | Path | None = None, limit: int | None = None) -> None:
         chosen = root or os.environ.get("MXBISECT_CACHE") or platformdirs.user_cache_dir("mxbisect")
-        self.root = Path(chosen).expanduser().resolve()
+        named = Path(chosen).expanduser().resolve()
         self.limit = DEFAULT_LIMIT if limit is None else limit
         self._held: dict[Entry, int | None] = {}
         self._sound: set[Entry] = set()  # checked for damage already
         self._own = ExitStack()
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            # A folder that has other things too isn't ours to close, and so our parts of it are.
-            is_ours = {path.name for path in self.root.iterdir()} <= {"locks", *KINDS, *REST}
-            is_closed = not self.root.stat().st_mode & 0o077
-            parts = [self.root / name for name in (*KINDS, *REST) if not (is_ours or is_closed)]
-            for folder in parts or [self.root]:
-                make_private(folder)
-            (self.root / "locks").mkdir(exist_ok=True)
+            self.root = ownership.claim(named)
+            for name in ("locks", _TRASH):
+                (self.root / name).mkdir(0o700, exist_ok=True)
+            if self.root.stat().st_mode & 0o077:  # the user or an earlier release made the folder
+                for name in (*ownership.LOCKED, *ownership.UNLOCKED, *STORES, _SLOTS):
+                    make_private(self.root / name)
         except OSError as error:
             raise UserError(
-                f"Can't use {self.root} as the cache: {error.strerror}. Choose another --cache-dir."
+                f"Can't use {named} as the cache: {error.strerror}. Choose another --cache-dir."
             ) from error
+        self.trash = Trash(self.root / _TRASH)
+        # What an earlier release left beside the user's files is still pruned and cleared.
+        self._folders = {self.root, named}
 
     def entry(self, kind: str, key: str) -> Entry:
         return Entry(self.root / kind / key)
@@ -155,7 +150,7 @@ class Cache:
     def hold(self, entry: Entry) -> None:
         """Keep the entry from being pruned until `close`."""
         if entry not in self._held:
-            self._held[entry] = locks.acquire(self._lock(entry, "use"), shared=True)
+            self._held[entry] = locks.acquire(entry.lock("use"), shared=True)
 
     def obtain(
         self, kind: str, key: str, make: Callable[[Path], dict[str, Any]]
@@ -163,7 +158,7 @@ class Cache:
         """An entry's folder and record. If it is missing or damaged, `make` makes both."""
         entry = self.entry(kind, key)
         self.hold(entry)
-        with locks.locked(self._lock(entry, "make")):
+        with locks.locked(entry.lock("make")):
             facts = entry.read()
             if facts and (entry in self._sound or facts.get("seal") == _seal(entry.path, facts)):
                 self._sound.add(entry)
@@ -177,14 +172,15 @@ class Cache:
                 write_atomically(entry.record, json.dumps(facts))
                 self._sound.add(entry)
             except BaseException:
-                shutil.rmtree(entry.path, ignore_errors=True)
+                with suppress(OSError):
+                    self.trash.put(entry.path)
                 raise
         self.prune(self.limit)
         return entry.path, facts
 
     def discard(self, entry: Entry) -> None:
         entry.record.unlink(missing_ok=True)
-        remove(entry.path)
+        self.trash.put(entry.path)
 
     @contextmanager
     def slot(self, kind: str = "slot") -> Iterator[Path]:
@@ -192,14 +188,14 @@ class Cache:
         number = 0
         while (held := locks.acquire(self.lock(f"{kind}-{number}"), wait=False)) is None:
             number += 1
-        path = self.root / f"{kind}s" / str(number)
+        path = self.root / _SLOTS / f"{kind}-{number}"
         try:
-            remove(path)
+            self.trash.put(path)
             path.mkdir(parents=True)
             yield path
         finally:
             with suppress(OSError):
-                remove(path)
+                self.trash.put(path)
             os.close(held)
 
     @cached_property
@@ -221,7 +217,7 @@ class Cache:
 
     def entries(self) -> list[Entry]:
         """Least recently used first; one that was never finished counts as the oldest."""
-        found = [Entry(path) for kind in KINDS for path in self.root.glob(f"{kind}/*")]
+        found = [Entry(path) for kind in KINDS for path in self._made(f"{kind}/*")]
         return sorted((entry for entry in found if entry.path.is_dir()), key=lambda e: e.used)
 
     def prune(self, limit: int) -> int:
@@ -231,7 +227,7 @@ class Cache:
         for entry, size in sizes.items():
             if total - freed <= limit and limit:
                 break
-            if (held := locks.acquire(self._lock(entry, "use"), wait=False)) is not None:
+            if (held := locks.acquire(entry.lock("use"), wait=False)) is not None:
                 try:
                     self.discard(entry)
                 finally:
@@ -239,11 +235,34 @@ class Cache:
                 freed += size
         return freed
 
+    def clear(self) -> int:
+        """Delete all that no search is using. Gives the bytes freed."""
+        freed = self.prune(0)
+        for folder in self._folders:
+            if folder != self.root and not (folder / "locks/searches").exists():
+                continue
+            # The rest has no locks for its use, and so goes only while no search is running.
+            if (held := locks.acquire(folder / "locks/searches", wait=False)) is None:
+                continue
+            try:
+                patterns = ("repos/*", "clones/*", "places/*", "submodules*", "runs/*/*")
+                paths = [path for each in patterns for path in ownership.made_in(folder, each)]
+                if folder == self.root:
+                    paths += [folder / name for name in (*ownership.UNLOCKED, _SLOTS)]
+                for path in paths:
+                    if not path.is_symlink():
+                        freed += size_of(path)
+                        self.trash.put(path)
+            finally:
+                os.close(held)
+        return freed
+
+    def _made(self, pattern: str) -> list[Path]:
+        return [path for folder in self._folders for path in ownership.made_in(folder, pattern)]
+
     def close(self) -> None:
         self._own.close()
+        self.trash.empty_later()  # including what a killed command left there
         while self._held:
             if (held := self._held.popitem()[1]) is not None:
                 os.close(held)
-
-    def _lock(self, entry: Entry, purpose: str) -> Path:
-        return self.lock(f"{entry.path.parent.name}-{entry.path.name}.{purpose}")

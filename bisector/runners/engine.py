@@ -13,6 +13,7 @@ from docker.errors import APIError, ImageNotFound
 from docker.types import DeviceRequest, Mount
 
 import docker
+from bisector.core import ownership
 from bisector.core.errors import GpuUnfit, UserError
 
 _EMPTY = "mxbisect:empty"  # enough to make a container, without pulling anything
@@ -48,7 +49,7 @@ class Engine:
 
     def check_sees(self, folder: Path) -> None:
         """Builds and runs work on mounted folders, which an engine elsewhere doesn't have."""
-        with tempfile.TemporaryDirectory(dir=folder) as inside:
+        with tempfile.TemporaryDirectory(prefix=ownership.PREFIX, dir=folder) as inside:
             mounts = [Mount("/probe", inside, type="bind")]
             try:
                 made = self._client.containers.create(self._empty(), ["/none"], mounts=mounts)

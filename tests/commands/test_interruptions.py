@@ -56,7 +56,7 @@ def test_a_signal_leaves_a_partial_report_and_no_process(cli, tmp_path, runner, 
 def test_the_next_run_clears_up_after_a_kill_and_only_that(cli, tmp_path, runner):
     repo = project(tmp_path / "p", 4, {3: SLOW})
     (tmp_path / "other").mkdir()
-    with Cli(tmp_path / "other", cli.cache) as other:
+    with Cli(tmp_path / "other", cli.cache.parent) as other:
         other.env["MXBISECT_LOCK"] = str(tmp_path / "other.lock")
         bystander, theirs = hanging(other, repo, runner)
         process, ours = hanging(cli, repo, runner)

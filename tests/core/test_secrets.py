@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bisector.core import journal, secrets
-from bisector.core.cache import Cache
 from bisector.core.events import Noted, Run, Started
 from bisector.core.progress import Progress
 from bisector.core.request import Request
@@ -139,14 +138,6 @@ def test_a_journal_opens_even_if_a_secret_is_one_of_its_own_words(tmp_path):
     start, run, note = journal.read_started(tmp_path)
     assert secrets.missing(start.request.env) == ["DB_PASS"]
     assert (run, note.text) == (kept.of(Run)[0], "saw password=REDACTED")
-
-
-def test_a_folder_that_is_not_the_caches_alone_keeps_its_mode(tmp_path):
-    (tmp_path / "notes.txt").touch()
-    tmp_path.chmod(0o755)
-    Cache(tmp_path)
-    modes = [(tmp_path / name).stat().st_mode & 0o777 for name in (".", "builds", "clones")]
-    assert modes == [0o755, 0o700, 0o700]
 
 
 def test_output_that_is_yet_to_be_read_loses_secrets_and_no_figure():

@@ -11,6 +11,7 @@ from pathlib import Path
 import jsonschema
 
 import bisector
+from bisector.core import ownership
 
 SCHEMA = json.loads((Path(bisector.__file__).parent / "report/report.schema.json").read_text())
 
@@ -60,7 +61,7 @@ class Cli:
         self.cwd = folder / "user"
         self.cwd.mkdir(exist_ok=True)
         self.out = folder / "out"
-        self.cache = cache
+        self.cache = cache / ownership.SUBFOLDER
         self.env = {"MXBISECT_CACHE": str(cache), "COLUMNS": "200"}
         self._started = []
 

@@ -1,0 +1,182 @@
+"""The cache deletes only what mxbisect made, and nobody waits while it does."""
+
+import json
+import os
+import signal
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support.cli import until
+from support.repos import project, searching
+
+from bisector.core import locks
+from bisector.core.cache import Cache, remove
+from bisector.core.errors import UserError
+
+# What each release left in its cache after one search of a small repository.
+EARLIER = Path(__file__).parents[1] / "fixtures/caches.tar.xz"
+RELEASES = ["3c6d9c8", "0f75653", "8f1aff0"]
+USERS_FILES = [
+    "runs/0/checkpoint.pt",
+    "repos/myproject/main.py",
+    "envs/torch/bin/python",
+    "builds/0123456789abcdef0123/model.bin",
+    "slots/0/job.sh",
+    "kernels/matmul.cu",
+    "uv/archive-v0/numpy",
+    "pins/board.json",
+    "transfers/data/part-0",
+    "notes.txt",
+]
+
+
+def add(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("the user's")
+    return state(folder, names)
+
+
+def state(folder, names):
+    """The files' text, and the modes of the folders that lead to them."""
+    modes = {up: (folder / up).stat().st_mode for name in names for up in Path(name).parents}
+    return modes, [(folder / name).read_text() for name in names]
+
+
+def names_in(folder):
+    return [path.name for path in folder.iterdir()]
+
+
+def earlier_cache(tmp_path, release):
+    with tarfile.open(EARLIER) as archive:
+        members = [one for one in archive if one.name.startswith(release)]
+        archive.extractall(tmp_path, members, filter="tar")
+    return tmp_path / release
+
+
+def fill(folder, count=1):
+    (folder / "0").write_text("ours")
+    for number in range(1, count):
+        os.link(folder / "0", folder / str(number))
+    return {}
+
+
+def use_and_clear(folder):
+    with closing(Cache(folder, limit=1)) as cache, cache.slot() as slot:
+        fill(slot)
+        fill(cache.copies)
+        cache.obtain("envs", "a" * 20, fill)
+    with closing(Cache(folder)) as cache:
+        assert cache.clear() and not cache.entries()
+    return cache.root
+
+
+def test_commands_leave_the_files_of_a_scratch_folder(cli, tmp_path):
+    scratch, repo = cli.cache.parent, project(tmp_path / "p", 2, {2: {"speed": 50}})
+    before = add(scratch, USERS_FILES)
+    assert cli(*searching(repo, "--evidence", "none")).blamed == [repo.revs[2:]]
+    for flags in (["--prune", "--cache-limit", "1"], ["--clear"]):
+        facts = json.loads(cli("cache", "--json", *flags).stdout)
+        assert facts["freed"] and facts["path"] == str(cli.cache)
+    assert state(scratch, USERS_FILES) == before
+    ours = set(names_in(scratch)) - {Path(name).parts[0] for name in USERS_FILES}
+    assert ours == {"mxbisect-cache"} and cli.cache.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize("name", USERS_FILES)
+@pytest.mark.parametrize("past", ["unused", "used while empty", "used by an earlier release"])
+def test_one_file_under_a_name_like_ours_is_left(tmp_path, past, name):
+    folder = tmp_path / "scratch"
+    if past == "used while empty":
+        folder.mkdir()
+        use_and_clear(folder)
+    elif past == "used by an earlier release":
+        folder = earlier_cache(tmp_path, "0f75653")
+    before = add(folder, [name])
+    assert use_and_clear(folder) == folder / "mxbisect-cache"
+    assert state(folder, [name]) == before
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_earlier_cache_is_used_where_it_is(tmp_path, release):
+    folder = earlier_cache(tmp_path, release)
+    mode, builds = folder.stat().st_mode, {p.with_suffix("") for p in folder.glob("builds/*")}
+    with closing(Cache(folder)) as cache:
+        assert builds and {entry.path for entry in cache.entries() if entry.read()} == builds
+    assert use_and_clear(folder) == use_and_clear(folder) == folder
+    assert not [*folder.glob("builds/*"), *folder.glob("repos/*")]
+    assert folder.stat().st_mode == mode
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_earlier_cache_among_the_users_files_is_cleared_around_them(tmp_path, release):
+    folder = earlier_cache(tmp_path, release)
+    before = add(folder, USERS_FILES)
+    use_and_clear(folder)
+    assert state(folder, USERS_FILES) == before
+    assert names_in(folder / "builds") == ["0123456789abcdef0123"]
+    assert names_in(folder / "repos") == ["myproject"]
+
+
+def test_a_subfolder_of_our_name_with_the_users_files_is_refused(tmp_path):
+    add(tmp_path, ["mxbisect-cache/runs/0/checkpoint.pt"])
+    with pytest.raises(UserError, match="files that mxbisect didn't make"):
+        Cache(tmp_path)
+
+
+def test_links_to_the_users_folders_are_never_followed(tmp_path):
+    folder, theirs = earlier_cache(tmp_path, "8f1aff0"), tmp_path / "theirs"
+    add(theirs, ["torch/weights"])
+    (theirs / "torch").chmod(0o555)
+    before = state(theirs, ["torch/weights"])
+    for name in ("envs", "ccache", "repos/linked"):
+        (folder / name).symlink_to(theirs)
+    with closing(Cache(folder)) as cache:
+        (cache.copies / "data").symlink_to(theirs)
+    use_and_clear(folder)
+    (tmp_path / "link").symlink_to(theirs)
+    remove(tmp_path / "link")
+    assert state(theirs, ["torch/weights"]) == before and (folder / "envs").is_symlink()
+
+
+def test_copies_and_pruned_entries_are_deleted_later_and_not_during_a_measurement(tmp_path):
+    with locks.machine(measuring=True):
+        with closing(Cache(tmp_path)) as cache:
+            entry, _ = cache.obtain("builds", "large", lambda folder: fill(folder, 2500))
+            fill(cache.copies, 2500)
+        assert cache.prune(0) and not entry.exists() and not cache.copies.exists()
+        left = set(cache.trash.folder.rglob("*"))
+        until(lambda: is_taken(locks.machine_path().with_name("machine.lock.queue")))
+        assert len(left) > 900 and set(cache.trash.folder.rglob("*")) == left
+    until(lambda: not names_in(cache.trash.folder))
+
+
+def is_taken(lock):
+    if (held := locks.acquire(lock, wait=False)) is not None:
+        os.close(held)
+    return held is None
+
+
+def test_a_command_ends_while_the_trash_that_it_found_is_still_there(cli):
+    with closing(Cache(cli.cache.parent)) as cache:
+        trash = cache.trash.folder
+    add(trash, ["of-a-killed-command/file"])
+    with locks.machine(measuring=True):
+        assert cli("cache").status == 0  # which reads both of its pipes to their ends
+        assert names_in(trash)
+    until(lambda: not names_in(trash))
+
+
+def test_a_terminated_search_leaves_its_copies_to_the_background(cli, tmp_path):
+    repo, started = project(tmp_path / "p", 2), tmp_path / "started"
+    run = f"mkdir many; cd many; seq 2500 | xargs touch; touch {started}; sleep 600"
+    process = cli.start(*searching(repo, run=run))
+    until(started.exists)
+    with locks.locked(tmp_path / "machine.lock.queue"):  # as a search that waits to measure does
+        process.send_signal(signal.SIGTERM)
+        assert cli.finish(process).status == 130
+        assert list(cli.cache.glob("mxbisect-trash/*/*/tree/many/*"))
+        assert not list(cli.cache.glob("mxbisect-slots/*"))
+    until(lambda: not names_in(cli.cache / "mxbisect-trash"))
