@@ -103,7 +103,7 @@ class Workshop:
             "UV_CACHE_DIR": str(self._downloads),
             "UV_NO_CONFIG": "1",  # neither the user's, nor that of the project that is installed
             "UV_PYTHON_DOWNLOADS": "never",
-            "UV_HTTP_TIMEOUT": "3600",  # the mirror fetches and checks a whole file before it answers
+            "UV_HTTP_TIMEOUT": "3600",  # the mirror checks a whole file before it answers
             "PIP_INDEX_URL": url,
             "PIP_CONFIG_FILE": os.devnull,
             "PYTHONPATH": "",
