@@ -122,9 +122,8 @@ class WorkingTree:
 
     def _untracked(self, git: Git) -> list[str]:
         """Less what git ignores, other repositories, and what tools have made."""
-        tracked = {
-            folder for path in _paths(git("ls-files", "-z")) for folder in Path(path).parents
-        }
+        parents = {path.rpartition("/")[0] for path in _paths(git("ls-files", "-z"))}
+        tracked = {folder for path in map(Path, parents) for folder in (path, *path.parents)}
 
         @cache
         def is_made(folder: Path) -> bool:

@@ -21,7 +21,7 @@ from bisector.candidates import copies
 from bisector.candidates.installed import InstalledCommits, Verbatim
 from bisector.candidates.releases import Releases
 from bisector.candidates.source import Broken, Candidate, Install
-from bisector.core.cache import digest, remove
+from bisector.core.cache import digest
 from bisector.core.events import Built, Event, Installed
 from bisector.core.output import first_error
 from bisector.history.paths import Rules
@@ -69,7 +69,7 @@ class PackageReleases(Releases):
         return self._has_compiled_code
 
     def forget(self, candidate: Candidate) -> None:
-        remove(self.context.cache.copies / self.group(candidate))
+        self.context.cache.trash.put(self.context.cache.copies / self.group(candidate))
 
     def placed(self, install: Install) -> AbstractContextManager[object]:
         assert install.copy
@@ -90,7 +90,7 @@ class PackageReleases(Releases):
                     self._fill(place / "env", candidate, setting)
                 pins = environments.installed(place / "env")
         except NotInstallable as error:
-            remove(copy)
+            self.context.cache.trash.put(copy)
             return Broken("did not install", first_error(str(error)), str(error))
         pins.pop(self.package, None)
         own: list[Event] = [Installed(candidate.rev, pins)] if candidate.pins is None else []
