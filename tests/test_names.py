@@ -26,4 +26,4 @@ def test_no_two_classes_share_a_name():
 def test_only_its_own_folder_the_help_and_the_plan_name_mxnet():
     naming = {path for path in SOURCES if "mxnet" in path.read_text().lower()}
     outside = {path.name for path in naming if path.parent.name != "mxnet"}
-    assert outside == {"request.py", "plan.py"}
+    assert outside == {"request.py", "plan.py", "ownership.py"}  # which knows old caches
