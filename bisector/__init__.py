@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from bisector.strategy import search
+    from bisector.strategy.search import search
 
 __version__ = "0.1.0"
 __all__ = ["search"]
@@ -12,7 +12,7 @@ __all__ = ["search"]
 def __getattr__(name: str) -> object:
     # Imported on demand, so that `mxbisect --help` doesn't wait for numpy.
     if name == "search":
-        from bisector.strategy import search
+        from bisector.strategy.search import search
 
         return search
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,6 +12,7 @@ from bisector.candidates.source import Broken, Candidate, Elsewhere, Install
 from bisector.core.cache import digest
 from bisector.core.events import Configured, Event, Installed, Repinned, Unpatched
 from bisector.core.output import first_error
+from bisector.core.records import DID_NOT_BUILD
 from bisector.history import derive, pins
 from bisector.history.checkout import check_out_file
 from bisector.history.submodules import LostPin
@@ -58,7 +59,7 @@ class Commits(CommitBuilds):
             log = (folder / "build.log").read_text("utf-8")
             if built.doubtful:
                 self.forget(candidate)
-            return Broken("did not build", built.error, log, events)
+            return Broken(DID_NOT_BUILD, built.error, log, events)
         if built.features:
             events.append(Configured(candidate.rev, built.features))
         copy = self._copy(candidate, tree, folder)

@@ -97,7 +97,6 @@ class CommitBuilds(CommitLine):
         self._known_as: dict[Toolchain, str] = {}
 
     def build_seconds(self, candidate: Candidate) -> float | None:
-        """What its build took, if the cache has it."""
         record = self._record(self.group(candidate))
         return record.seconds if record else None
 
@@ -134,7 +133,6 @@ class CommitBuilds(CommitLine):
         return any(map(_INSTALLS.search, (command, *inside, *outside)))
 
     def settings(self) -> dict[tuple[str, ...], str]:
-        """What we tell the build, each under all of its spellings."""
         request = self.context.request
         given = dict(_SETTING.findall(request.build or "")) | request.build_option
         return {(name,): value for name, value in given.items()}
@@ -171,7 +169,8 @@ class CommitBuilds(CommitLine):
             )
         sources = content.whole if recipe.in_place else content.compiled
         patched = [hashlib.sha256(patch).hexdigest() for patch in patches]
-        return digest(self._known_as[toolchain], sources, patched, candidate.rebuild)
+        way = [candidate.is_quick] * recipe.installs  # earlier releases kept both under one key
+        return digest(self._known_as[toolchain], sources, patched, candidate.rebuild, *way)
 
     def group(self, candidate: Candidate) -> str:
         return self._key(candidate, self._to_apply(candidate).values())

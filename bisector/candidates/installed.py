@@ -15,6 +15,7 @@ from bisector.builds.wheel_files import has_a_pure_project
 from bisector.candidates import copies
 from bisector.candidates.commits import Commits
 from bisector.candidates.compiled import BuildOrder, BuildRecord
+from bisector.candidates.source import Candidate
 from bisector.core.events import Built
 
 _ACTIVATE = """\
@@ -41,7 +42,7 @@ class _SameBuildSystem:
 
 
 class InstalledCommits(Commits):
-    """As `Commits`, but quicker where the build does nothing but install pure Python."""
+    """As `Commits`, with quick candidates where the build only installs pure Python."""
 
     @cached_property
     def _command(self) -> PipCommand | None:
@@ -51,6 +52,10 @@ class InstalledCommits(Commits):
     def _families(self) -> dict[object, _SameBuildSystem]:
         return {}
 
+    def quick(self, candidate: Candidate) -> Candidate:
+        can_reinstall = self._command and self.recipe(candidate.toolchain).installs
+        return replace(candidate, is_quick=True) if can_reinstall else candidate
+
     def _compile(self, order: BuildOrder, tree: Path, folder: Path) -> BuildRecord:
         if not (self._command and order.recipe.installs):
             return super()._compile(order, tree, folder)
@@ -59,7 +64,9 @@ class InstalledCommits(Commits):
         named += order.recipe.env.values()
         system = BuildSystem.of(tree, [name for name in named if name in sources])
         key = system, order.candidate.toolchain
-        way = self._way(self._families[key], system) if system and key in self._families else None
+        way = None
+        if order.candidate.is_quick and system and key in self._families:
+            way = self._way(self._families[key], system)
         if way and self._reinstall(way, order, folder, sources):
             seconds = time.monotonic() - began
             self.context.on_build(Built(order.candidate.rev, "commit", round(seconds, 3)))

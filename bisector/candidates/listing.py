@@ -42,12 +42,12 @@ class CommitLine(Source):
         (known,) = self.repo.describe([candidate.rev]).values()
         return replace(candidate, is_uncommitted=known["name"] == WORKING_TREE)
 
-    def line(self, revs: Sequence[str]) -> list[Candidate]:
+    def line(self, revs: Sequence[str], every: bool = False) -> list[Candidate]:
         first = self._toolchain(revs[0])
         line: list[Candidate] = []
         found = contents(self.repo, revs, self.rules)
         for index, content in enumerate(found):
-            if not line or content.loaded != found[index - 1].loaded:
+            if every or not line or content.loaded != found[index - 1].loaded:
                 rev, parent = revs[index], revs[index - 1] if index else None
                 line.append(Candidate("commit", rev, first, content, rev, parent))
         if len(line) == 1:

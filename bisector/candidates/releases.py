@@ -43,7 +43,7 @@ class Releases(Source):
     def candidate(self, rev: str) -> Candidate:
         return Candidate("wheel", rev, self._toolchain(Version(rev)), blame=rev)
 
-    def line(self, revs: Sequence[str]) -> list[Candidate]:
+    def line(self, revs: Sequence[str], every: bool = False) -> list[Candidate]:
         line = [self.candidate(rev) for rev in revs]
         line[1:] = [replace(c, parent=p.rev) for p, c in pairwise(line)]
         changes = [i for i, c in enumerate(line) if c.toolchain != line[0].toolchain]

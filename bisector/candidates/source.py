@@ -38,6 +38,7 @@ class Candidate:
     without: frozenset[str] = frozenset()  # patches and cherry-picks to leave out, by their flags
     pins: tuple[tuple[str, str], ...] | None = None  # in place of the packages that it would get
     is_uncommitted: bool = field(default=False, repr=False, compare=False)
+    is_quick: bool = False  # it may be installed by a shortcut, which can steer but not decide
     # The rest are for checks.
     pinned: tuple[tuple[str, str], ...] = ()  # paths to take from another commit, with that commit
     rebuild: str = ""  # builds under different names are made apart, though all else is the same
@@ -133,8 +134,9 @@ class Source(ABC):
     def candidate(self, rev: str) -> Candidate: ...
 
     @abstractmethod
-    def line(self, revs: Sequence[str]) -> list[Candidate]:
-        """One candidate for each change to what the workload loads, and always both ends."""
+    def line(self, revs: Sequence[str], every: bool = False) -> list[Candidate]:
+        """One candidate for each change to what the workload loads, or for `every` revision.
+        Both ends always have one."""
 
     @abstractmethod
     def releases(self, old: str, new: str) -> list[Candidate]:
@@ -158,6 +160,18 @@ class Source(ABC):
     @abstractmethod
     def describe(self) -> dict[str, str]:
         """How candidates are made, in words. Empty values aren't shown."""
+
+    def quick(self, candidate: Candidate) -> Candidate:
+        """The same candidate, made by a shortcut if this source has one."""
+        return candidate
+
+    def build_seconds(self, candidate: Candidate) -> float | None:
+        """What its build took, if the cache has it."""
+        return None
+
+    def settings(self) -> dict[tuple[str, ...], str]:
+        """What we tell the build, each under all of its spellings."""
+        return {}
 
     def earlier(self, rev: str) -> list[str]:
         """What came before, the nearest first, to look back through."""

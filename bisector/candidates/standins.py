@@ -22,10 +22,6 @@ class StandIns(ABC):
         With none, it begins with those that the workload names. `data` is its iterator.
         """
 
-    @abstractmethod
-    def differ_in_python_alone(self, stand_in: Source, pair: Sequence[Candidate]) -> bool:
-        """Whether these two share a library, and ran on one library in that stand-in too."""
-
 
 class Lean(Source):
     """Builds of only what the workload needs, made in further quick ways that can be given up."""
@@ -33,14 +29,6 @@ class Lean(Source):
     @abstractmethod
     def plainer(self) -> "Lean | None":
         """With fewer guesses; None if it only leaves files out."""
-
-    @abstractmethod
-    def trimmed(self) -> "Lean | None":
-        """Real builds in all that runs, which spend little on the rest. None if there are none."""
-
-    @abstractmethod
-    def quicker(self) -> "Lean":
-        """The one that this is the trimmed kin of, or else itself."""
 
     @property
     @abstractmethod

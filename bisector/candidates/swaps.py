@@ -42,7 +42,7 @@ class Swaps(Source):
     def candidate(self, rev: str) -> Candidate:
         return Candidate("wheel", rev, blame=rev)
 
-    def line(self, revs: Sequence[str]) -> list[Candidate]:
+    def line(self, revs: Sequence[str], every: bool = False) -> list[Candidate]:
         later = (replace(self.candidate(new), parent=old) for old, new in pairwise(revs))
         return [self.candidate(revs[0]), *later]
 

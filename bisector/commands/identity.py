@@ -8,20 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from bisector.commands.plan import Plan
-from bisector.core import machine, secrets, variables
+from bisector.core import machine, migrations, secrets, variables
 from bisector.core.cache import digest
 from bisector.core.events import Started
+from bisector.core.migrations import UNRECORDED_VARIABLES
 from bisector.core.request import OPTIONS
 from bisector.core.variables import matches
 
 _CODE = (".py", ".sh", ".c", ".cc", ".cpp", ".cxx")
-# An identity that has "environment" for "inherited" doesn't say whether these were set.
-_UNRECORDED = """
-    PROMPT* HIST* TERM* COLOR* *_COLOR *_COLORS LESS* GPG_* SSH_* TMUX* WINDOW* *DISPLAY DBUS_*
-    XDG_SESSION* DESKTOP_* SESSION_* VTE_* WT_* SYSTEMD_* GITHUB_* RUNNER_* ACTIONS_* CI_* GITLAB_*
-    BUILDKITE* CIRCLE_* JENKINS_* HUDSON_* SLURM_* GIT_* DOCKER_* DASK_* *_PROXY *_proxy *_TOKEN
-    *_SECRET* *_PASSWORD *_KEY *_KEY_ID
-""".split()  # noqa: SIM905
 
 
 def of(plan: Plan) -> dict[str, Any]:
@@ -64,7 +58,7 @@ def differences(plan: Plan, now: dict[str, Any], start: Started) -> list[str]:
     for name in (name for name in now if name in then and name not in ("inherited", "files")):
         if digest(then[name]) != digest(now[name]):
             found.append(_change(name, then[name], now[name]))
-    for name in _changed_variables(plan, then):
+    for name in _changed_variables(plan, start):
         way_out = f"; if that can't matter, add --ignore-env {name}"
         found.append(f"the variable {name} differs{way_out * variables.may_be_ignored(name)}")
     # One that has come or gone may be what a run leaves; a command that needs it will fail.
@@ -88,19 +82,13 @@ def _inherited(plan: Plan) -> dict[str, str]:
     return variables.counted() if plan.source.runner.name == "local" else {}
 
 
-def _changed_variables(plan: Plan, then: dict[str, Any]) -> list[str]:
-    now = _inherited(plan)
-    if "inherited" in then:
-        marks = then["inherited"]
-    elif "environment" in then:
-        marks = then["environment"]
-        now = {
-            name: os.environ[name]
-            for name in now
-            if name in marks or not (variables.is_passing(name) or matches(name, _UNRECORDED))
-        }
-    else:
+def _changed_variables(plan: Plan, start: Started) -> list[str]:
+    now, (marks, is_partial) = _inherited(plan), migrations.recorded_variables(start)
+    if marks is None:
         return []
+    if is_partial:
+        left_out = [n for n in now if variables.is_passing(n) or matches(n, UNRECORDED_VARIABLES)]
+        now = {name: os.environ[name] for name in now if name in marks or name not in left_out}
     same = {
         name
         for name, value in now.items()

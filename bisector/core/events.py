@@ -1,4 +1,8 @@
-"""The lines of the journal. Tags and fields are a stored format: add to them, and change none."""
+"""The lines of the journal.
+
+Their tags and fields are a stored format. To change one, raise the format's number and convert the
+old lines in migrations.py.
+"""
 
 from typing import Any, Literal
 
@@ -14,11 +18,13 @@ from bisector.core.records import (
     Cause,
     Change,
     Kind,
+    Landing,
     MendedStep,
     Metric,
     Portable,
     Recovery,
     Revision,
+    SlowRuns,
     Undone,
     Verdict,
 )
@@ -52,26 +58,29 @@ class SetUp(Event, tag="facts"):
 
 
 class StageOpened(Event, tag="stage"):
-    """A line of `size` candidates. Runs made for `evidence` are left out of the measurements."""
+    """A line of `size` candidates that the report shows, with the values of one benchmark."""
 
     id: str
     title: str
     kind: Kind
     variant: str
     size: int
-    evidence: bool
-    seed: int = 0  # of the order of its runs
-    benchmark: str = ""  # that it judges, if not the one that was chosen first
-    ends: str = ""  # the same for stages that have the same two builds at their ends
-    builds: str = ""  # and for those whose whole lines are the same
+    benchmark: str
 
 
-class Reused(Event, tag="reused"):
-    """A stage starts from the runs of `earlier` ones, and judges this figure of theirs."""
+class Placed(Event, tag="placed"):
+    """The runs of this build belong at this position of a stage."""
 
     stage: str
-    earlier: list[str]
-    metric: str
+    position: int
+    build: str
+
+
+class Labelled(Event, tag="labels"):
+    """For positions of a stage in which a slowdown was found: whether the build there is bad."""
+
+    stage: str
+    is_bad: list[tuple[int, bool]]
 
 
 class Built(Event, tag="build"):
@@ -140,20 +149,8 @@ class Appeared(Event, tag="appeared"):
     metrics: list[tuple[Metric, str]]
 
 
-class Chosen(Event, tag="chosen"):
-    """Of several benchmarks, the one to judge first."""
-
-    metric: str
-
-
-class Surveyed(Event, tag="surveyed"):
-    """Every benchmark of a suite, as far as the runs of the two ends have settled it."""
-
-    benchmarks: list[BenchmarkRow]
-
-
-class Pairing(Event, tag="pairing"):
-    """From here on, builds make whole runs instead of taking turns."""
+class InterleavingEnded(Event, tag="pairing"):
+    """From here on, builds are no longer interleaved."""
 
     why: str
 
@@ -164,28 +161,31 @@ class Run(Event, tag="run"):
     rev: str
     kind: Kind
     status: Literal["measured", "timed_out", "skipped"]
-    value: float | None = None
+    value: float | None = None  # the first of the figures
     figures: dict[str, float] = {}
     seconds: float = 0.0
     reason: str = ""  # for a skip, as is the next; or why a run was cut off
     error: str = ""
     log: str = ""
     gpu: GpuRun | None = None
-    quantum: float = 0.0  # what the last printed digit of `value` is worth; 0 if unknown
     memory: list[tuple[float, float]] = []  # seconds and MiB, where memory is judged
     work: Work | None = None  # if it was measured, and the workload is the user's
-    pair: str = ""  # the same for two runs that took turns
-    stage: str = ""  # these three are set by whoever asked for it
-    position: int = 0
+    attempts: int = 1  # how often the workload was started, counting those that crashed
+    build: str = ""  # a digest of the candidate and of how it was built and run
     variant: str = ""
+    round: int = 0  # runs with the same number were made side by side
+    is_interleaved: bool = False
+
+    def value_of(self, benchmark: str) -> float | None:
+        """An outside command has its own name for what it measures."""
+        return self.value if self.kind == "command" else self.figures.get(benchmark)
 
 
 class Withdrawn(Event, tag="withdrawn"):
-    """The skips that the journal has so far of this candidate no longer count."""
+    """The runs of this build that have failed or timed out so far no longer count."""
 
-    stage: str
-    position: int
-    why: Literal["failed once", "asked"]
+    build: str
+    is_second_try: bool = False  # a build gets one of those, unless the user asks for more
 
 
 class Checked(Event, tag="checked"):
@@ -215,21 +215,6 @@ class Noted(Event, tag="note"):
     text: str
 
 
-class Narrowed(Event, tag="narrowed"):
-    """How far a search had come, in a journal that has no unfinished `Concluded` to say so."""
-
-    suspects: list[str]
-
-
-class StageDone(Event, tag="done"):
-    """What the stage has found under these settings. A step is its position and width."""
-
-    stage: str
-    settings: dict[str, float | None]
-    steps: list[tuple[int, int]]
-    changed: list[tuple[int, bool]] = []  # by position: whether it differs from the good end
-
-
 class Blame(Struct):
     """A culprit as the report gives it, and where on its stage's line it lies."""
 
@@ -254,10 +239,12 @@ class Blame(Struct):
     changes_benchmark: list[str] = []
     benchmarks: list[BenchmarkChange] = []  # `change` and `share` are of the first
     provisional: bool = False
+    slow_runs: SlowRuns | None = None
+    landings: list[Landing] = []
 
 
 class Concluded(Event, tag="verdict"):
-    """The answer so far. `stage` is the outermost one; `versus` is a comparison's, by position."""
+    """The answer so far. `stage` is the outermost one."""
 
     verdict: Verdict
     stage: str
@@ -267,12 +254,13 @@ class Concluded(Event, tag="verdict"):
     unexplained: Change | None = None
     suspects: list[str] = []
     advice: list[Advice] = []
-    versus: dict[str, Change] = {}
+    versus: dict[str, Change] = {}  # of a comparison, by position
+    steps: dict[str, Literal["faster", "slower"]] = {}  # those of `versus` that are real
     mended: list[MendedStep] = []
     doubt: str | None = None
     portable: Portable | None = None
     account: list[AccountPart] = []
-    searched: dict[str, Verdict] = {}  # in a suite: the benchmarks that had a search of their own
+    benchmarks: list[BenchmarkRow] = []  # from the good end to the bad
     finished: bool = True
     tables: dict[str, list[BenchmarkRow]] = {}  # of a comparison, by position
     recovery: Recovery | None = None  # from `verify`

@@ -2,12 +2,11 @@
 
 import json
 import os
-import statistics
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Union
@@ -15,16 +14,14 @@ from typing import Any, TypeVar, Union
 import msgspec
 from msgspec.structs import replace
 
-from bisector.core import locks, outputs, secrets, variables
+from bisector.core import locks, migrations, outputs, secrets, variables
 from bisector.core.cache import make_private, remove
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.events import (
     Appeared,
-    Chosen,
     Event,
     FirstReading,
     Noted,
-    Reused,
     Run,
     StageOpened,
     Started,
@@ -33,7 +30,7 @@ from bisector.core.events import (
 from bisector.core.progress import Progress
 from bisector.core.records import Metric
 
-FORMAT = 1
+FORMAT = 2
 NAME = "journal.jsonl"
 LOST_READING = (
     f'{NAME} has figures, but lacks the "reading" line that says what they are. '
@@ -53,9 +50,9 @@ class Events:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.all: list[Event] = []
         self._by_type: dict[type[Event], list[Any]] = defaultdict(list)
-        self._by_stage: dict[str, list[Run]] = defaultdict(list)
+        self._by_build: dict[str, list[Run]] = defaultdict(list)
         self._metrics: dict[str, Metric] = {}
-        self._judged: str | None = None
+        self.rounds: dict[int, list[Run]] = defaultdict(list)
         self.stages: dict[str, StageOpened] = {}
         for event in events:
             self._keep(event)
@@ -68,83 +65,45 @@ class Events:
         elif isinstance(event, Appeared):
             secrets.clear_arguments(metric.name for metric, _ in event.metrics)
         if isinstance(event, Run):
-            self._by_stage[event.stage].append(event)
+            self._by_build[event.build].append(event)
+            self.rounds[event.round].append(event)
         elif isinstance(event, StageOpened):
             self.stages[event.id] = event
         elif isinstance(event, FirstReading) and event is self.reading():
             self._metrics = {metric.name: metric for metric in event.metrics}
-        elif isinstance(event, Reused):
-            self._by_stage[event.stage] += self._reused(event)
         elif isinstance(event, Withdrawn):
-            void = [
-                run for run in self.runs(event.stage, event.position) if run.status == "skipped"
-            ]
-            self._by_type[Run] = [run for run in self.of(Run) if run not in void]
-            self._by_stage[event.stage] = [r for r in self.runs(event.stage) if r not in void]
-
-    def _reused(self, event: Reused) -> Iterator[Run]:
-        """A line of two is the ends of a longer one. What failed may do so for one figure only."""
-        known = self.stages.keys() & event.earlier if event.stage in self.stages else ()
-        for run in self.of(Run):
-            value = run.figures.get(event.metric)
-            if run.stage in known and (value or run.status == "timed_out"):
-                last = self.stages[event.stage].size - 1
-                at = run.position * last if self.stages[run.stage].size == 2 else run.position
-                quantum = run.quantum if value == run.value else 0.0
-                yield replace(run, stage=event.stage, position=at, value=value, quantum=quantum)
+            for run in [run for run in self.runs(event.build) if not run.value]:
+                for runs in (self.of(Run), self.runs(run.build), self.rounds[run.round]):
+                    runs.remove(run)
 
     def of(self, kind: type[E]) -> list[E]:
         return self._by_type[kind]
 
-    def runs(self, stage: str, position: int | None = None) -> list[Run]:
-        """With those that the stage reuses, whose `value` is the figure that it judges."""
-        return [run for run in self._by_stage.get(stage, ()) if position in (None, run.position)]
+    def runs(self, build: str) -> list[Run]:
+        return self._by_build.get(build, [])
 
-    def values(self, stage: str, position: int) -> list[float]:
-        return [run.value for run in self.runs(stage, position) if run.value]
-
-    def median(self, stage: str, position: int) -> float | None:
-        values = self.values(stage, position)
-        return statistics.median(values) if values else None
+    def pairs(self, before: str, after: str) -> list[tuple[Run, Run]]:
+        """The runs of these two builds that were made side by side."""
+        return [
+            (old, new)
+            for old in self.runs(before)
+            for new in self.rounds[old.round]
+            if new.build == after and new is not old and "skipped" not in (old.status, new.status)
+        ]
 
     def reading(self, outside: str | None = None) -> FirstReading | None:
         return next((first for first in self.of(FirstReading) if first.outside == outside), None)
 
     @property
     def metrics(self) -> list[Metric]:
-        """The workload's, the judged one first. Only for use once it has given a figure."""
-        judged = self.metric
-        return [judged, *(metric for metric in self._metrics.values() if metric is not judged)]
+        """What the workload's first run printed."""
+        return list(self._metrics.values())
 
-    @property
-    def chosen(self) -> str | None:
-        """Of several benchmarks, the one that is being judged."""
-        return self._judged or next((one.metric for one in self.of(Chosen)), None)
-
-    @property
-    def metric(self) -> Metric:
-        return self.metric_of(self.chosen)
-
-    def metric_of(self, name: str | None) -> Metric:
-        """The first figure's, if the workload has none of that name."""
+    def metric(self, name: str = "") -> Metric:
+        """The workload's first metric, unless it has one of this name."""
         if not self._metrics:
             raise UserError(LOST_READING)
-        return self._metrics.get(name or "") or next(iter(self._metrics.values()))
-
-    @property
-    def later_benchmark(self) -> str:
-        """The one that is being judged, unless that is the one that was chosen first."""
-        first = next((one.metric for one in self.of(Chosen)), None)
-        return self._judged if self._judged and self._judged != first else ""
-
-    @contextmanager
-    def judging(self, benchmark: str | None) -> Iterator[None]:
-        """Runs are read, and stages judged, for this benchmark of the suite meanwhile."""
-        before, self._judged = self._judged, benchmark
-        try:
-            yield
-        finally:
-            self._judged = before
+        return self._metrics.get(name) or next(iter(self._metrics.values()))
 
 
 def read(out: Path, renewed: Sequence[str] = ()) -> tuple[list[Event], int]:
@@ -157,30 +116,38 @@ def read(out: Path, renewed: Sequence[str] = ()) -> tuple[list[Event], int]:
         lines = path.read_bytes().splitlines(keepends=True)
     except OSError as error:
         raise UserError(f"{out} holds no search: {NAME}: {error.strerror}.") from error
-    events: list[Event] = []
+    stored: list[dict[str, Any]] = []
+    formats = [FORMAT]  # the last one is in force
     for number, line in enumerate(lines, 1):
         try:
-            stored = json.loads(line)  # which, unlike msgspec, takes any file name
-            if number == 1 and "format" in stored and stored["format"] != FORMAT:
+            fields = json.loads(line)  # which, unlike msgspec, takes any file name
+            if b"<REDACTED " in line:
+                fields = secrets.unsealed(fields, partial(variables.matches, patterns=renewed))
+            if fields["event"] == "start":
+                formats.append(fields["format"])
+                secrets.learn(fields["request"])  # earlier releases stored them as they were typed
+            if formats[-1] not in range(1, FORMAT + 1):
                 raise UserError(
-                    f"{path} has format {stored['format']}, and this mxbisect reads format "
+                    f"{path} has format {formats[-1]}, and this mxbisect reads formats up to "
                     f"{FORMAT}. Upgrade mxbisect."
                 )
-            if b"<REDACTED " in line:
-                stored = secrets.unsealed(stored, partial(variables.matches, patterns=renewed))
-            events.append(event := msgspec.convert(stored, _ANY_EVENT))
-            if isinstance(event, Started):  # earlier releases stored them as they were typed
-                secrets.learn(stored["request"])
-        except (ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
-            if number < len(lines) or not (events or _OPENING.startswith(line[: len(_OPENING)])):
+            if formats[-1] == FORMAT or not migrations.has_changed(fields):
+                msgspec.convert(fields, _ANY_EVENT)
+            stored.append(fields)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            if number < len(lines) or not (stored or _OPENING.startswith(line[: len(_OPENING)])):
                 raise UserError(
                     f"Line {number} of {path} is damaged. Delete that line, or use another --out."
                 ) from error
+    try:
+        events = [msgspec.convert(fields, _ANY_EVENT) for fields in migrations.migrate(stored)]
+    except (ValueError, LookupError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error!r}). Use another --out.") from error
     if events and not isinstance(events[0], Started):
         raise UserError(
             f'{path} lacks its first line, the "start" of the search. Use another --out.'
         )
-    return events, sum(map(len, lines[: len(events)]))
+    return events, sum(map(len, lines[: len(stored)]))
 
 
 def read_started(out: Path, renewed: Sequence[str] = ()) -> list[Event]:

@@ -16,7 +16,9 @@ Cause = Literal["commit", "wheel", "packaging", "missing_fix"]
 PartKind = Literal["culprit", "speed_up", "slow_down", "slide", "unexplained"]
 Status = Literal["slower", "faster", "same", "unsettled", "missing", "new"]
 Revert = Literal["confirmed", "refuted", "not_tried"]
-KILLED = "was killed for memory"
+# Why a run gave no value, where that makes a difference. report.json shows these words.
+DID_NOT_BUILD, DID_NOT_RUN = "did not build", "did not run"
+LEFT_OUT, KILLED = "left out with --skip", "was killed for memory"
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,21 @@ class Lines(TypedDict):
     of: int
     change: float
     text: str  # the start of that file
+
+
+class SlowRuns(TypedDict):
+    """A slowdown that only some runs have."""
+
+    before: float  # the share of slow runs on each side
+    after: float
+    slowdown: float  # how many times slower those runs are
+
+
+class Landing(TypedDict):
+    """One of several times that the same change came in."""
+
+    commit: str
+    undone_by: str | None
 
 
 class AccountPart(TypedDict):

@@ -18,7 +18,6 @@ class Work(Struct, omit_defaults=True):
     checksums: dict[str, list[str]] = {}
     # By figure: what its last digit is worth, if that is more of it than the least change.
     coarse: dict[str, float] = {}
-    picked: str = ""  # if it was to run only some of the benchmarks, a digest of their names
 
     @property
     def hidden_crash(self) -> str | None:

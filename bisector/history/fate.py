@@ -1,8 +1,8 @@
 """What became of a commit: the merge that brought it in, its releases, and any revert."""
 
 from bisector.core.records import Undone
-from bisector.history import undoing
 from bisector.history.repository import Repository
+from bisector.history.undoing import Patch
 
 
 def merged_by(repo: Repository, rev: str, tip: str) -> str | None:
@@ -13,7 +13,7 @@ def merged_by(repo: Repository, rev: str, tip: str) -> str | None:
     return first if first and repo.parents(first)[0] != rev else None
 
 
-def undone(repo: Repository, parent: str, rev: str, releases: list[str], tip: str) -> Undone | None:
+def undone(repo: Repository, patch: Patch, rev: str, releases: list[str], tip: str) -> Undone | None:
     """`releases` are the final ones that contain it."""
     later = [str(repo.find(f"refs/tags/{tag}")) for tag in releases]
     tips = dict.fromkeys([*later[-1:], tip, *filter(None, [repo.find("HEAD")])])
@@ -25,5 +25,5 @@ def undone(repo: Repository, parent: str, rev: str, releases: list[str], tip: st
             tag for tag, at in zip(releases, later, strict=True) if repo.is_ancestor(said[-1], at)
         )
         return Undone(commit=said[-1], release=next(has_it, None))
-    loss = undoing.loss(repo, parent, rev, later)
-    return Undone(commit=None, release=releases[loss.index]) if loss and loss.reverted else None
+    gone = patch.removal(later)
+    return Undone(commit=None, release=releases[gone.index]) if gone and gone.is_exact else None

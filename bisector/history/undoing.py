@@ -1,15 +1,19 @@
-"""Whether the lines that a commit wrote are still there later."""
+"""Whether the change that a commit made is still there later, going by its lines.
+
+The "lines" of a submodule are the commits that its pin contains. So a later pin that descends from
+the commit's own keeps the change, and one that was rolled back loses it.
+"""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
+from itertools import pairwise
 
 from bisector.history.repository import Store
 
 _MOST_FILES = 200  # of a larger commit, only these are looked at
-_MOST_COMMITS = 20  # of those that touch its files next, since a revert comes soon
-
+_MOST_COMMITS = 40  # of those that touch its files, since a revert comes soon
 
 @dataclass(frozen=True)
 class Edit:
@@ -35,61 +39,61 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Loss:
-    """Where some of a commit's lines went; `reverted` if half were put back as they were."""
+class Removal:
+    """Where some of a commit's lines went. It is `exact` if half were put back as they were."""
 
     index: int
-    reverted: bool
+    is_exact: bool
 
 
-def interruption(store: Store, old: str, new: str, later: Sequence[str]) -> int | None:
-    """The first of `later` to revert what was done from `old` to `new`, though it may come back."""
-    paths = store.changed_paths(new, old)[:_MOST_FILES]
-    if not (later and paths):
-        return None
-    listing = ("--literal-pathspecs", "rev-list", "--full-history", later[-1], f"^{new}", "--")
-    touching = set(store.git(*listing, *paths).split())
-    places = [at for at, rev in enumerate(later) if rev in touching][:_MOST_COMMITS]
-    edits = _edits(store, old, new) if places else []
-    losses = ((at, _loss(store, edits, new, [later[at]])) for at in places)
-    return next((at for at, lost in losses if lost and lost.reverted), None)
+class Patch:
+    """What was done from `old` to `new`. `submodules` gives the store that has their commits."""
 
+    def __init__(self, store: Store, submodules: Callable[[], Store], old: str, new: str) -> None:
+        self._store, self._submodules, self._new = store, submodules, new
+        self._lines, self._edits = cache(self._read), []
+        for path in store.changed_paths(new, old)[:_MOST_FILES]:
+            before, after = self._lines(old, path), self._lines(new, path)
+            if store.file(new, path) is None and (pins := {self._hash(old, path), self._hash(new, path)}):
+                before, after = (lines if store.file(old, path) else lines & pins for lines in (before, after))
+            if before != after:
+                self._edits.append(Edit(path, after - before, before - after))
 
-def loss(store: Store, old: str, new: str, later: Sequence[str]) -> Loss | None:
-    """The first of `later` that lacks what was done from `old` to `new`, if the last one does."""
-    return _loss(store, _edits(store, old, new), new, later) if later else None
+    def _hash(self, rev: str, path: str) -> str:
+        return self._store.git.maybe("rev-parse", "-q", "--verify", f"{rev}:{path}") or ""
 
+    def _read(self, rev: str, path: str) -> frozenset[str]:
+        if not (text := self._store.file(rev, path)) and (pin := self._hash(rev, path)):
+            text = (text is None and self._submodules().git.maybe("rev-list", pin, "--")) or pin
+        return frozenset(filter(None, map(str.strip, (text or "").splitlines())))
 
-def _lines(store: Store, rev: str, path: str) -> frozenset[str]:
-    text = store.file(rev, path) or store.git.maybe("rev-parse", "-q", "--verify", f"{rev}:{path}")
-    return frozenset(filter(None, map(str.strip, (text or "").splitlines())))
+    def removal(self, later: Sequence[str]) -> Removal | None:
+        """The first of `later` that lacks the change, if the last one does."""
+        touched = set(self._store.changed_paths(later[-1], self._new)) if later else set()
+        changed = [edit for edit in self._edits if edit.path in touched]
+        gone = [edit for edit in changed if edit.is_gone(self._lines(later[-1], edit.path))]
+        undone = [edit for edit in gone if edit.is_undone(self._lines(later[-1], edit.path))]
+        if not undone and not (gone and gone == self._edits):
+            return None
 
+        def lacks_it(rev: str) -> bool:
+            if undone:
+                largest = max(undone, key=lambda edit: edit.size)
+                return largest.is_undone(self._lines(rev, largest.path))
+            return all(edit.is_gone(self._lines(rev, edit.path)) for edit in gone)
 
-def _edits(store: Store, old: str, new: str) -> list[Edit]:
-    edits = []
-    for path in store.changed_paths(new, old)[:_MOST_FILES]:
-        before, after = _lines(store, old, path), _lines(store, new, path)
-        if before != after:
-            edits.append(Edit(path, after - before, before - after))
-    return edits
+        is_most = 2 * sum(edit.size for edit in undone) >= sum(edit.size for edit in self._edits)
+        index = bisect.bisect_left(later, True, key=lacks_it)
+        return Removal(index, is_most or 2 * len(undone) >= len(self._edits))
 
-
-def _loss(store: Store, edits: list[Edit], new: str, later: Sequence[str]) -> Loss | None:
-    lines = cache(partial(_lines, store))
-    touched = set(store.changed_paths(later[-1], new))
-    changed = [edit for edit in edits if edit.path in touched]
-    gone = [edit for edit in changed if edit.is_gone(lines(later[-1], edit.path))]
-    undone = [edit for edit in gone if edit.is_undone(lines(later[-1], edit.path))]
-    if not undone and not (gone and gone == edits):
-        return None
-
-    def has_lost(rev: str) -> bool:
-        if undone:
-            largest = max(undone, key=lambda edit: edit.size)
-            return largest.is_undone(lines(rev, largest.path))
-        return all(edit.is_gone(lines(rev, edit.path)) for edit in gone)
-
-    reverted = 2 * sum(edit.size for edit in undone) >= sum(edit.size for edit in edits)
-    return Loss(
-        bisect.bisect_left(later, True, key=has_lost), reverted or 2 * len(undone) >= len(edits)
-    )
+    def switches(self, line: Sequence[str]) -> list[int]:
+        """The indices on this line, oldest first, at which the change comes in or is reverted."""
+        if not (self._edits and line[1:]):
+            return []
+        listing = ("--literal-pathspecs", "rev-list", "--full-history", line[-1], f"^{line[0]}", "--")
+        touching = set(self._store.git(*listing, *(edit.path for edit in self._edits)).split())
+        own = line.index(self._new) if self._new in line else 0
+        places = sorted((at for at, rev in enumerate(line) if rev in touching), key=lambda at: abs(at - own))
+        places = [0, *sorted(places[:_MOST_COMMITS])]
+        lacks = [bool((gone := self.removal([line[at]])) and gone.is_exact) for at in places]
+        return [at for at, (was, now) in zip(places[1:], pairwise(lacks), strict=True) if was != now]

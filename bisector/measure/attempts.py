@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from bisector.candidates.source import Candidate
+from bisector.candidates.source import Broken, Candidate
 from bisector.core import locks
-from bisector.core.cache import digest
 from bisector.core.context import Context
 from bisector.core.errors import MachineFault, UserError
 from bisector.core.events import Appeared, FirstReading, Retried, Run, SetUp
 from bisector.core.gpus import named
 from bisector.core.journal import Journal
-from bisector.core.output import first_error
-from bisector.core.records import KILLED
+from bisector.core.output import first_error, result
+from bisector.core.records import DID_NOT_RUN, KILLED
 from bisector.measure.outcome import Crashed, reading_of
 from bisector.measure.workload import Workload
 from bisector.projects.built_in import MEMORY
@@ -32,6 +31,11 @@ from bisector.watch.memory import MemoryWatch
 
 ATTEMPTS = 3  # at a run that crashes or is spoiled; three times as many once one has worked
 _KILLED = 137
+_UNCHECKED = {
+    "random": "they are random",
+    "float16": "float16 is too coarse",
+    "cpu": "the workload fails on the CPU",
+}
 
 
 class Seen(NamedTuple):
@@ -75,11 +79,6 @@ class Attempts:
         """As far as is known by now."""
         return bool(self.context.gpu) or any(run.gpu for run in self.journal.of(Run))
 
-    @property
-    def _judged(self) -> str | None:
-        chosen, picked = self.journal.chosen, self.workload.picked
-        return picked[0] if picked and chosen not in picked else chosen
-
     def execute(self, runner: Runner, job: Job) -> Seen:
         closely = "peak_memory" in self.context.request.metrics
         with self.alone() as gpu, MemoryWatch(family := Family(), closely) as memory:
@@ -121,9 +120,8 @@ class Attempts:
             except Crashed as crash:
                 crashes += 1
                 log = keep("crash", done.output)
-                # A filter may be at fault, as a whole run will show.
-                if self.workload.picked or would_recur(done.output):
-                    return ended("skipped", reason="did not run", error=str(crash), log=log)
+                if would_recur(done.output):
+                    return ended("skipped", reason=DID_NOT_RUN, error=str(crash), log=log)
                 if done.status == _KILLED and self._judges_memory():
                     cut_off = ended("timed_out", seconds=done.seconds, reason=KILLED, log=log)
                     return msgspec.structs.replace(cut_off, memory=seen.memory.curve)
@@ -134,13 +132,14 @@ class Attempts:
                     raise MachineFault(
                         "The workload keeps being killed; free some memory."
                     ) from None
-                return ended("skipped", reason="did not run", error=str(crash), log=log)
+                return ended("skipped", reason=DID_NOT_RUN, error=str(crash), log=log)
             if package:
                 self._check_import(probe, package)
-            return self.measured(candidate, seen, reading)
+            run = self.measured(candidate, seen, reading)
+            return msgspec.structs.replace(run, attempts=1 + crashes)
 
     def _judges_memory(self) -> bool:
-        return bool(self.journal.reading()) and self.journal.metric.unit == SIZE.name
+        return bool(self.journal.reading()) and self.journal.metric().unit == SIZE.name
 
     def measured(self, candidate: Candidate, seen: Seen, reading: Reading) -> Run:
         done, gpu = seen.done, seen.gpu.seen
@@ -152,11 +151,9 @@ class Attempts:
         value = reading.figures[next(iter(reading.metrics))]
         run = Run(candidate.rev, candidate.kind, "measured", value, reading.figures, done.seconds)
         run.log, run.gpu = self.journal.log(candidate.log_name, "run", done.output), gpu
-        run.quantum, run.memory, run.work = reading.quantum, seen.memory.curve, reading.work
+        run.memory, run.work = seen.memory.curve, reading.work
         if run.work:
             run.work.coarse = reading.coarse(self.context.request.min_change)
-        if run.work and self.workload.picked:
-            run.work.picked = digest(sorted(self.workload.picked))[:8]
         return run
 
     def _record_gpu(self, candidate: Candidate, watch: Watch) -> None:
@@ -182,13 +179,29 @@ class Attempts:
         if not first or seen.done.timed_out:
             return None
         try:
-            return reading_of(seen.done, self.context.request, first, seen.peaks, self._judged)
+            return reading_of(seen.done, self.context.request, first, seen.peaks)
         except (Crashed, UserError):
             return None
 
-    def figure(self, seen: Seen) -> float | None:
-        reading = self.reading(seen)
-        return reading.figures[next(iter(reading.metrics))] if reading else None
+    def check_against_the_cpu(self, runner: Runner, job: Job) -> Broken | None:
+        """Has a built-in workload compare its outputs on the GPU with those on the CPU.
+
+        Old kernels on a new GPU may compute nonsense, and quickly. Such a build must not be timed.
+        """
+        with locks.machine(measuring=True):  # it would spoil another search's runs on the GPU
+            done = runner.run(replace(job, argv=[*job.argv, "--check"]))
+        found = result(done.output)
+        if (status := found.get("status")) == "different":
+            error = (
+                f"its outputs differ from the CPU's by {found['distance']:.0%} of their size "
+                "(`--param check=no` times it regardless)"
+            )
+            return Broken("computes wrongly on the GPU", error, done.output)
+        self.context.check_time()
+        if status not in ("same", "gpu"):  # if it fails on the GPU, the run itself will say how
+            why = _UNCHECKED.get(str(status), "the check did not finish")
+            self.journal.note(f"Some builds' outputs on the GPU weren't checked against the CPU's: {why}.")
+        return None
 
     def is_spoiled(self, candidate: Candidate, watch: Watch, times: int) -> bool:
         for text in watch.standing:
@@ -219,7 +232,7 @@ class Attempts:
             and not (first or seen.gpu.seen)
         ):
             raise UserError("--metric gpu_memory needs a GPU, and the workload used none.")
-        reading = reading_of(done, self.context.request, first, seen.peaks, self._judged)
+        reading = reading_of(done, self.context.request, first, seen.peaks)
         if first and first.crashed and not done.status and reading.lines > first.lines:
             raise UserError("The first revision crashes before it has printed all its figures.")
         if not first:

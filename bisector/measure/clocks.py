@@ -42,7 +42,7 @@ class Clocks:
             journal.add(Checked(name))
 
     def _times_itself(self) -> bool:
-        judged = self.attempts.journal.metric.name
+        judged = self.attempts.journal.metric().name
         return judged not in (WALL.name, *MEMORY) and not self.attempts.workload.steps
 
     def _why_unchecked(self, runner: Runner, job: Job, run: Run) -> str | None:

@@ -25,7 +25,6 @@ def reading_of(
     request: Request,
     first: FirstReading | None,
     memory: Mapping[str, float],
-    chosen: str | None,
 ) -> Reading:
     """The figures of a run that ended by itself, read as the `first` one was."""
     form, lines = (first.form, first.lines) if first else (None, 0)
@@ -41,9 +40,8 @@ def reading_of(
     # Native libraries often crash while they shut down. Any other failure may spoil the result.
     if done.status and done.status not in _CRASHES:
         raise Crashed(failure)
-    # Later runs are read for the one figure that --metric has come to mean.
-    judged = chosen or (first.metrics[0].name if first and request.metric else None)
-    is_open = first and first.choices and not chosen  # any of them may be missing at one end
+    # Later runs are read for the figure that --metric has come to mean. A suite may lack any.
+    judged = first.metrics[0].name if first and request.metric else None
     try:
         reading = figures.read(
             _output(done, request),
@@ -51,7 +49,7 @@ def reading_of(
             extract=request.extract,
             lower_is_better=request.lower_is_better,
             higher_is_better=request.higher_is_better,
-            metric=None if is_open else judged or request.metrics,
+            metric=None if first and first.choices else judged or request.metrics,
             form=form,
             memory=memory if not first or first.watched else {},
             several=may_choose,

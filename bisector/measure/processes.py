@@ -1,6 +1,6 @@
-"""Turns a candidate into a build, and a build into a run."""
+"""Turns a candidate into a build, and a build into a process of the workload."""
 
-import copy
+import math
 import os
 import random
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import msgspec
+import psutil
 
 from bisector.candidates.source import Broken, Candidate, Install, Source
 from bisector.core import locks
@@ -19,24 +19,22 @@ from bisector.core.events import Run, Unpatched
 from bisector.core.inputs import NamedFiles
 from bisector.core.journal import Journal
 from bisector.core.output import first_error
-from bisector.measure import agreement, borrowing, prepare
+from bisector.measure import borrowing, interleaving, prepare
+from bisector.measure.arms import Arm, CannotInterleave, Probed, Variant
 from bisector.measure.attempts import Attempts, Seen
 from bisector.measure.clocks import Clocks
-from bisector.measure.measurer import Arm, Probed, Trace, Variant
-from bisector.measure.pairs import Pairs
 from bisector.measure.shell import shell_argv
-from bisector.measure.turns import Side, Unpaired
 from bisector.measure.workload import Workload
 from bisector.projects.base import Project
 from bisector.runners.base import Execute, Finished, Job, Runner
 from bisector.runners.local import LocalRunner
 
-_FIRST_TIMEOUT = 3600.0
-_MOST_PADDING = 4096  # bytes: a page
+_MOST_PADDING = 4096  # bytes, which is a page
+_ROOM = 0.8  # of the memory that one copy leaves free. A library that finds less may choose slowly
 
 
-class ProcessMeasurer:
-    """The real Measurer: each run is a process of the workload, under the source's runner."""
+class ProcessExecutor:
+    """The real Executor: each run is a process of the workload, under the source's runner."""
 
     def __init__(
         self,
@@ -50,142 +48,122 @@ class ProcessMeasurer:
         self._named = named
         self._attempts = Attempts(context, journal, workload, project.name)
         self._installs: dict[tuple[Source, Candidate], Install | Broken] = {}
+        self._has_run: set[tuple[Source, Candidate]] = set()
         self._scratch = journal.work / "scratch"
-        self._pairs = Pairs(self._attempts, self._scratch)
         self._clocks = Clocks(self._attempts, self._scratch / "clocks")
-        self._whole: ProcessMeasurer | None = None  # from which this one was narrowed
-        self._may_filter = True
         for name in ("data", "home", "scratch"):
             (journal.work / name).mkdir(parents=True, exist_ok=True)
 
-    def close(self) -> None:
-        """The journal removes the scratch files, since it knows which are ours."""
-
-    def only(self, names: Sequence[str]) -> "ProcessMeasurer | None":
-        whole, first = self._whole or self, self._journal.reading()
-        if not (first and whole._may_filter):
+    def build(self, arm: Arm) -> Run | None:
+        candidate = arm.candidate
+        if candidate.kind == "command" or not isinstance(made := self._ready(arm), Broken):
             return None
-        if not (workload := whole._workload.only(names, first.form)):
-            return None
-        narrowed = copy.copy(whole)
-        narrowed._whole, narrowed._workload = whole, workload
-        narrowed._attempts = replace(whole._attempts, workload=workload)
-        return narrowed
+        log = self._journal.log(candidate.log_name, "build", made.log)
+        return Run(candidate.rev, candidate.kind, "skipped", reason=made.reason, error=made.error, log=log)
 
-    def measure(self, source: Source, candidate: Candidate, variant: Variant) -> Run:
-        if not (whole := self._whole):
-            return self._measure(source, candidate, variant)
-        if not whole._may_filter:
-            return whole.measure(source, candidate, variant)
-        run = self._measure(source, candidate, variant)
-        if run.status == "timed_out" or not (lost := set(self._workload.picked) - {*run.figures}):
-            return run
-        run = whole.measure(source, candidate, variant)
-        if not lost.isdisjoint(run.figures):
-            whole._may_filter = False
-            self._journal.note("Each run has the whole suite, since the tool's filter didn't work.")
-        return run
-
-    def _measure(self, source: Source, candidate: Candidate, variant: Variant) -> Run:
-        is_first = (source, candidate) not in self._installs
-        install = self._ready(source, candidate)
-        if isinstance(install, Broken):
-            log = self._journal.log(candidate.log_name, "build", install.log)
-            skipped = Run(candidate.rev, candidate.kind, "skipped", reason=install.reason)
-            return msgspec.structs.replace(skipped, error=install.error, log=log)
+    def run(self, arm: Arm, timeout: float) -> Run:
+        source, candidate, request = arm.source, arm.candidate, self._context.request
+        if candidate.kind == "command":  # which runs in the user's own environment
+            job = Job(shell_argv(candidate.rev), Path(request.cwd), request.env, timeout=timeout)
+            job = replace(job, cancel=self._context.out_of_time)
+            return self._attempts.attempt(LocalRunner(), job, candidate)
+        if broken := self.build(arm):
+            return broken
+        install, is_first = self._working(arm), (source, candidate) not in self._has_run
+        self._has_run.add((source, candidate))
         with source.placed(install), self._named.watched() if is_first else nullcontext():
-            job = self._workload_job(source.runner, install, variant)
-            job = replace(job, env={**job.env, **self._pairs.instead()})
+            job = replace(self._workload_job(source.runner, install, arm.variant), timeout=timeout)
             listening, lacks = self._clocks.listening(job), partial(source.is_lacking, candidate)
-            run = self._attempts.attempt(
-                source.runner, listening, candidate, install.package, lacks
-            )
+            run = self._attempts.attempt(source.runner, listening, candidate, install.package, lacks)
             if run.value:
-                self._clocks.check(source.runner, job, run, variant.label)
+                self._clocks.check(source.runner, job, run, arm.variant.label)
         if run.status == "skipped" and source.adapt(candidate, self._journal.text(run.log)):
             del self._installs[source, candidate]
-            return self._measure(source, candidate, variant)
-        if run.status == "skipped" and install.moved and not self._whole:
+        elif run.status == "skipped" and install.moved:
             self._journal.note(
                 "A worker's build didn't run on this machine, so it was built again here."
             )
-            self.forget(source, candidate)
-            return self.measure(source, candidate, variant)
-        return run
+            self.forget(arm)
+        else:
+            return run
+        return self.run(arm, timeout)
 
-    def takes_turns(self) -> bool:
-        return self._pairs.are_sound()
+    def can_interleave(self) -> bool:
+        if not self._workload.steps:
+            if self._context.request.pairing == "turns":
+                self._journal.note("Only a workload of steps can be interleaved, so it wasn't.")
+            return False
+        alone = [run for run in self._journal.of(Run) if not run.is_interleaved]
+        most = max((run.figures.get("peak_memory", 0.0) for run in alone), default=0.0) * 2**20
+        gpus = filter(None, (run.gpu for run in alone))
+        fits = all((gpu.peak_memory or 0) <= _ROOM * (gpu.least_free or math.inf) for gpu in gpus)
+        return fits and most <= _ROOM * (psutil.virtual_memory().available - most)
 
-    def measure_pair(self, source: Source, arms: Sequence[Arm]) -> list[Run]:
-        sides, names = self._sides(source, arms), " and ".join(arm.candidate.name for arm in arms)
-        self._context.progress.doing(f"Running {names} in turns")
-        return self._pairs.measure(source, arms, sides)
+    def interleave(self, arms: Sequence[Arm], timeout: float) -> list[Run]:
+        attempts, source, sides = self._attempts, arms[0].source, []
+        for arm in arms:
+            with source.placed(install := self._working(arm)):
+                job = self._workload_job(source.runner, install, arm.variant)
+            sides.append(interleaving.Side(job, partial(source.placed, install)))
+        self._context.progress.doing(f"Running {' and '.join(a.candidate.name for a in arms)} at once")
+        patience, spoiled = min(timeout, 2 + 3 * self._longest()), 1
+        may_cut = self._workload.built_in is not None and not attempts.uses_gpu
+        while True:
+            with source.reserved(), attempts.alone() as gpu:
+                ended = interleaving.interleave(
+                    source.runner, sides, self._scratch, patience, may_cut, gpu.families
+                )
+            if not attempts.is_spoiled(arms[0].candidate, gpu, spoiled):
+                break
+            spoiled += 1
+        runs = []
+        for arm, (done, memory) in zip(arms, ended, strict=True):
+            if not (reading := attempts.reading(seen := Seen(done, memory, gpu))):
+                raise CannotInterleave("a run failed beside another")
+            reading.figures.pop("gpu_memory", None)  # both sides held theirs at once
+            runs.append(attempts.measured(arm.candidate, seen, reading))
+        return runs
 
-    def bears_out(self, source: Source, arms: Sequence[Arm]) -> bool:
-        sides = self._sides(source, arms)
-        self._context.progress.doing("Holding the turns against whole runs")
-        return self._pairs.bear_out(source, arms, sides)
+    def forget(self, arm: Arm) -> None:
+        arm.source.forget(arm.candidate)
+        self._installs.pop((arm.source, arm.candidate), None)
 
-    def _sides(self, source: Source, arms: Sequence[Arm]) -> list[Side]:
-        sides = []
-        for index, (candidate, variant) in enumerate(arms):
-            if isinstance(install := self._ready(source, candidate), Broken):
-                raise Unpaired(index, install.reason)
-            with source.placed(install):
-                job = self._workload_job(source.runner, install, variant)
-            sides.append(Side(job, partial(source.placed, install)))
-        return sides
-
-    def forget(self, source: Source, candidate: Candidate) -> None:
-        source.forget(candidate)
-        self._installs.pop((source, candidate), None)
-
-    def probe(
-        self,
-        source: Source,
-        candidate: Candidate,
-        variant: Variant,
-        around: Callable[[Job, Execute], object],
-    ) -> Probed:
-        install, made = self._working(source, candidate), list[Seen]()
+    def probe(self, arm: Arm, around: Callable[[Job, Execute], object]) -> Probed:
+        if {run.status for run in self._journal.runs(arm.build)} == {"timed_out"}:
+            raise UserError(f"{arm.candidate.name} doesn't finish, so it can't be looked into.")
+        source, install, made = arm.source, self._working(arm), list[Seen]()
 
         def execute(job: Job) -> Finished:
             made.append(self._attempts.execute(source.runner, job))
             return made[-1].done
 
         with source.placed(install):
-            around(self._workload_job(source.runner, install, variant), execute)
+            around(self._workload_job(source.runner, install, arm.variant), execute)
         reading = self._attempts.reading(made[0])
-        figures = {name: reading.figures[name] for name in reading.metrics} if reading else {}
-        return Probed(made[0].done, figures)
+        return Probed(reading.figures if reading else {}, made[0].done)
 
-    def _working(self, source: Source, candidate: Candidate) -> Install:
-        install = self._ready(source, candidate)
+    def trace(self, arm: Arm) -> Probed:
+        install, record = self._ready(arm), self._scratch / "borrowed"
         if isinstance(install, Broken):
-            raise UserError(f"{candidate.name} {install.reason}: {install.error}")
-        return install
-
-    def trace(self, source: Source, candidate: Candidate, variant: Variant) -> Trace:
-        install, record = self._ready(source, candidate), self._scratch / "borrowed"
-        if isinstance(install, Broken):
-            return Trace(None)
+            return Probed({})
         record.unlink(missing_ok=True)
-        with source.placed(install):
-            job = self._workload_job(source.runner, install, variant)
+        with arm.source.placed(install):
+            job = self._workload_job(arm.source.runner, install, arm.variant)
             job = replace(job, env={**job.env, "MXBISECT_BORROWED": str(record)})
             with borrowing.opened(install.working_copy, install.tree) as borrowed:
-                seen = self._attempts.execute(source.runner, job)
+                seen = self._attempts.execute(arm.source.runner, job)
             if install.tree:
                 borrowed |= borrowing.imported(record, install.tree)
-        return Trace(self._attempts.figure(seen), borrowed)
+        reading = self._attempts.reading(seen)
+        return Probed(reading.figures if reading else {}, seen.done, borrowed)
 
-    def measure_outside(self, command: Candidate) -> Run:
-        request, stop = self._context.request, self._context.out_of_time
-        job = Job(shell_argv(command.rev), Path(request.cwd), request.env, cancel=stop)
-        job = replace(job, timeout=self._timeout())
-        return self._attempts.attempt(LocalRunner(), job, command)
+    def _working(self, arm: Arm) -> Install:
+        if isinstance(install := self._ready(arm), Broken):
+            raise UserError(f"{arm.candidate.name} {install.reason}: {install.error}")
+        return install
 
-    def _ready(self, source: Source, candidate: Candidate) -> Install | Broken:
+    def _ready(self, arm: Arm) -> Install | Broken:
+        source, candidate = arm.source, arm.candidate
         if (source, candidate) not in self._installs:
             self._context.check_time()
             if self._context.request.retry:
@@ -215,18 +193,17 @@ class ProcessMeasurer:
         built_in, params = self._workload.built_in, self._context.request.param
         if self._context.gpu and built_in and built_in.checks_the_gpu(params):
             job = self._workload_job(runner, install, Variant())
-            return agreement.with_the_cpu(self._journal, runner, job) or install
+            return self._attempts.check_against_the_cpu(runner, job) or install
         return install
 
-    def _timeout(self) -> float:
-        """The user's, or else far longer than any run has needed."""
-        seen = [run.seconds for run in self._journal.of(Run) if run.value]
-        automatic = max(120.0, 30 * max(seen)) if seen else _FIRST_TIMEOUT
-        return self._context.request.timeout or automatic
+    def _longest(self) -> float:
+        return max((run.seconds for run in self._journal.of(Run) if run.value), default=math.inf)
 
     def _workload_job(self, runner: Runner, install: Install, variant: Variant) -> Job:
+        """Its time limit suits a run under a profiler."""
         argv = self._workload.argv(install, variant, bool(self._context.gpu), self._scratch)
-        return replace(self._job(runner, argv, install, variant), timeout=self._timeout())
+        limit = self._context.request.timeout or min(86400.0, max(120.0, 30 * self._longest()))
+        return replace(self._job(runner, argv, install, variant), timeout=limit)
 
     def _job(self, runner: Runner, argv: list[str], install: Install, variant: Variant) -> Job:
         context, work = self._context, self._journal.work

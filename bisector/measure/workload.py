@@ -1,11 +1,9 @@
 """What is measured: a built-in workload, the user's script or program, or a shell command."""
 
-import copy
 import re
 import shlex
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from pathlib import Path
 
 from bisector.candidates.source import Install
@@ -15,10 +13,10 @@ from bisector.core.errors import UserError, nearest
 from bisector.core.inputs import NamedFiles, words
 from bisector.core.request import Request
 from bisector.measure import scripts
-from bisector.measure.measurer import Variant
+from bisector.measure.arms import Variant
 from bisector.measure.shell import shell_argv
 from bisector.projects.built_in import MEMORY, WALL, WORKLOADS, BuiltIn
-from bisector.reading import figures, filters
+from bisector.reading import figures
 from bisector.runners.base import Job
 
 _SITE = assets.WORKLOADS / "site"  # our hooks, which Python loads from PYTHONPATH
@@ -35,9 +33,8 @@ class Workload(ABC):
     built_in: BuiltIn | None = None
     file: Path | None = None  # the user's script or program
     needs_compiler = False
-    steps = False  # it makes steps that we time, and so can take turns
+    steps = False  # it makes steps that we time, and so can be interleaved
     requirements = ""  # that it would install itself
-    picked: Sequence[str] = ()  # the benchmarks to which it is narrowed, if it is
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -49,10 +46,6 @@ class Workload(ABC):
     def compile(self, install: Install, scratch: Path) -> list[str]:
         """A command that must succeed once for each candidate before its runs, if there is one."""
         return []
-
-    def only(self, names: Sequence[str], form: str) -> "Workload | None":
-        """Narrowed to these figures of the first reading, whose `form` is given."""
-        return None
 
     def _folder(self, install: Install, work: Path) -> Path:
         return Path(self.request.cwd)
@@ -126,13 +119,6 @@ class Command(Workload):
     def argv(self, install: Install, variant: Variant, gpu: bool, scratch: Path) -> list[str]:
         ours_first = f"PYTHONPATH={shlex.quote(str(_SITE))}:"
         return shell_argv(_SETS_PYTHONPATH.sub(lambda _: ours_first, self.title))
-
-    def only(self, names: Sequence[str], form: str) -> Workload | None:
-        if not (command := filters.narrowed(self.title, form, names)):
-            return None
-        narrowed = copy.copy(self)
-        narrowed.title, narrowed.picked = command, names
-        return narrowed
 
     def _folder(self, install: Install, work: Path) -> Path:
         return install.tree or Path(self.request.cwd)

@@ -1,1 +1,1 @@
-"""Stages, and narrowing from releases to commits to merged branches."""
+"""Narrows the difference between two ends down to commits. `narrowing.py` has the loop."""

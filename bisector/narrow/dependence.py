@@ -1,134 +1,123 @@
-"""Whether the runs depend on the candidates at all."""
+"""The checks on whether the runs depend on the candidates at all. They make runs of their own."""
 
-import math
-import statistics
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
-from bisector.candidates.source import Candidate
 from bisector.core.cache import digest
 from bisector.core.events import Built
-from bisector.narrow import benchmark
-from bisector.narrow.clearing import Clearing
-from bisector.narrow.stage import Stage
-from bisector.narrow.task import EndFails
-from bisector.report.figures import percent
+from bisector.measure.arms import Arm
+from bisector.measure.comparing import Compared, compare_values
+from bisector.narrow import benchmark_files
+from bisector.narrow.task import Task
+from bisector.projects.built_in import WORKLOADS
 
-_SAME = math.log(1.25)  # a spoiled run's figure counts as unmoved within this, or the usual range
-_RUNS_A_BUILD = 3
-_RUNS_FOR_A_PAIR = 120
+_UNMOVED = 1.25  # the factor around the usual runs within which a value counts as the same
+_RUNS_A_BUILD = 6
+_MOST_PAIRS = 60
 
 
-class DependenceChecks(Clearing):
-    """These make a few runs of their own, and a build if both ends were built by --build."""
+def _value(task: Task, arm: Arm) -> float | None:
+    return task.measurer.executor.trace(arm).figures.get(task.metric.name)
 
-    def checks(self) -> list[Callable[[], str | None]]:
-        for_commits = [self._borrowed, self._other_benchmark] if self.bad.kind == "commit" else []
-        return [*for_commits, self._independent, self._last_build_serves]
 
-    def _level(self, candidate: Candidate) -> float | None:
-        value = self.task.measurer.trace(self.source, candidate, self.variant).value
-        return math.log(value) if value else None
-
-    def _gives_its_figure(self, spoiled_but: tuple[str, ...]) -> bool:
-        level = self._level(replace(self.bad, spoiled_but=spoiled_but))
-        return level is not None and min(self.levels) - _SAME < level < max(self.levels) + _SAME
-
-    def _borrowed(self) -> str | None:
-        """Twice, since an editor or an indexer may open a file just then."""
-        if self.is_built_in:
-            return None
-        repo = self.task.project.repo
-        same = {entry.path for entry in repo.entries(self.bad.rev)} - set(
-            repo.changed_paths(self.bad.rev, self.good.rev)
-        )
-        for end in (self.good, self.bad):
-            used = self.task.measurer.trace(self.source, end, self.variant).borrowed
-            own = [path for path in used if path not in same and not benchmark.is_benchmark(path)]
-            if own and own[0] in self.task.measurer.trace(self.source, end, self.variant).borrowed:
-                return (
-                    f"The runs don't measure the commits: on {end.name} they read {used[own[0]]}, "
-                    f"and not that commit's own {own[0]}. Make the command use the checkout that "
-                    "it starts in, by a relative path or by PYTHONPATH."
-                )
+def check_borrowed_files(task: Task, ends: Compared) -> str | None:
+    """The runs must not read another copy of a file in which the ends differ."""
+    good, bad = (arm.candidate for arm in ends.arms)
+    if bad.kind != "commit" or task.request.workload in WORKLOADS:
         return None
-
-    def _other_benchmark(self) -> str | None:
-        """Do the ends differ with one version of what --run names, where none was tried yet?"""
-        ends, old, new = [self.good, self.bad], self.good.rev, self.bad.rev
-        changed = set(self.task.project.repo.changed_paths(new, old))
-        changed.difference_update(benchmark.changing(self.task, old, new))
-        if not (
-            files := [path for path in benchmark.named(self.task, old, new) if path in changed]
-        ):
-            return None
-        names = benchmark.listed(files)
-        self.journal.note(f"{names}, which --run names, differs between the ends.")
-        both = (*self.bad.pinned, *benchmark.version_at(self.task, new, files))
-        if self._differ(f"The ends with one version of {names}", benchmark.pin(ends, both)):
+    repo, trace = task.project.repo, task.measurer.executor.trace
+    same = {entry.path for entry in repo.entries(bad.rev)} - set(repo.changed_paths(bad.rev, good.rev))
+    for arm in ends.arms:
+        used = trace(arm).borrowed
+        own = [path for path in used if path not in same and not benchmark_files.is_benchmark(path)]
+        if own and own[0] in trace(arm).borrowed:  # again, since an editor may open a file just then
             return (
-                f"With the bad end's {names} on both ends, they do differ: a change to that "
-                "file hides it. To search, give --run one copy of it by its absolute path."
+                f"The runs don't measure the commits: on {arm.candidate.name} they read "
+                f"{used[own[0]]}, and not that commit's own {own[0]}. Make the command use the "
+                "checkout that it starts in, by a relative path or by PYTHONPATH."
             )
-        return None
+    return None
 
-    def _differ(self, title: str, pair: list[Candidate]) -> bool:
-        faster = self.request.find == "fix"
-        with suppress(EndFails):
-            return bool(
-                Stage(self.task, self.source, title, pair, self.variant, faster, _RUNS_FOR_A_PAIR)
-                .run()
-                .steps
+
+def check_named_files(task: Task, ends: Compared) -> str | None:
+    """A change to a file that --run names, and that wasn't held at one version, may hide a loss."""
+    good, bad = (arm.candidate for arm in ends.arms)
+    if bad.kind != "commit" or not task.request.run:
+        return None
+    changed = set(task.project.repo.changed_paths(bad.rev, good.rev))
+    changed.difference_update(benchmark_files.changing(task, good.rev, bad.rev), dict(bad.pinned))
+    if not (files := [p for p in benchmark_files.named(task, good.rev, bad.rev) if p in changed]):
+        return None
+    names = benchmark_files.listed(files)
+    task.journal.note(f"{names}, which --run names, differs between the ends.")
+    pinned = (*bad.pinned, *benchmark_files.version_at(task, bad.rev, files))
+    arms = [arm.changed(pinned=pinned) for arm in ends.arms]
+    if task.compare(arms, most_pairs=_MOST_PAIRS).status() != "worse":
+        return None
+    return (
+        f"With the bad end's {names} on both ends, they do differ: a change to that file hides "
+        "it. To search, give --run one copy of it by its absolute path."
+    )
+
+
+def check_uses_candidate(task: Task, arms: Sequence[Arm]) -> str | None:
+    """With every file of the last candidate corrupted, the workload must fail or change."""
+    usual = [value for arm in arms for run in task.runs(arm) if (value := run.value_of(task.metric.name))]
+    if task.request.workload in WORKLOADS or not usual:
+        return None
+    value = _value(task, arms[-1].changed(spoiled_but=()))
+    if not (value and min(usual) / _UNMOVED < value < max(usual) * _UNMOVED):
+        return None
+    return (
+        f"The runs don't depend on the candidate: with every file of {arms[-1].candidate.name} "
+        "spoiled, the workload gives the same figure. It uses something else, such as your working "
+        "copy or an installed version."
+    )
+
+
+def check_builds_keep_apart(task: Task, ends: Compared) -> str | None:
+    """Builds one end again, and sees whether the *other* end's figure follows."""
+    request, source = task.request, ends.arms[0].source
+    if not request.build or source.runner.name != "local":
+        return None  # a container's build can write nowhere but in its checkout
+    groups = [source.group(arm.candidate) for arm in ends.arms]
+    cache, known = source.context.cache, f"sound-{digest(groups, request.run, request.workload)}"
+    if cache.remembered(known):
+        return None
+    last_built = [event.rev for event in task.journal.of(Built)][-1:]
+    other, own = ends.arms[:: -1 if last_built == [ends.arms[0].candidate.rev] else 1]
+
+    def after_building(arm: Arm) -> list[float]:
+        again = arm.changed(rebuild=uuid.uuid4().hex).candidate
+        source.ready(again)
+        source.forget(again)
+        return list(filter(None, (_value(task, own) for _ in range(_RUNS_A_BUILD))))
+
+    def differ(old: Sequence[float], new: Sequence[float]) -> bool:
+        pairs = list(zip(old, new, strict=False))
+        return compare_values(pairs, task.benchmark.min_loss, 1 - request.confidence) in ("worse", "better")
+
+    usual = [run.figures[task.metric.name] for run in task.runs(own)][::-1]
+    moved = after_building(other)
+    # The two series aren't made side by side, so a difference must show twice to rule out drift.
+    if (last_built != [own.candidate.rev] or differ(usual, moved)) and differ(back := after_building(own), moved):
+        if differ(back, after_building(other)):
+            return (
+                f"The last build serves every run: the figure of {own.candidate.name} moves once "
+                f"{other.candidate.name} has been built. --build installs or writes outside its "
+                "checkout; make it keep all inside."
             )
-        return False
-
-    def _independent(self) -> str | None:
-        if self.is_built_in or not self._gives_its_figure(()):
-            return None
-        return (
-            f"The runs don't depend on the candidate: with every file of {self.bad.name} spoiled, "
-            "the workload gives the same figure. It uses something else, such as your working copy "
-            "or an installed version."
-        )
-
-    def _last_build_serves(self) -> str | None:
-        """Build one end again, and see whether the *other* end's figure follows."""
-        if not self.request.build or self.source.runner.name != "local":
-            return None  # a container's build can write nowhere but in its tree
-        cache = self.source.context.cache
-        groups = [self.source.group(end) for end in (self.good, self.bad)]
-        known = f"sound-{digest(groups, self.request.run, self.request.workload)}"
-        if cache.remembered(known):
-            return None
-        built = [event.rev for event in self.journal.of(Built)]
-        ends = [self.bad, self.good] if built[-1:] == [self.good.rev] else [self.good, self.bad]
-        usual = self.levels[1:]  # the first run came before the other end was built
-        margin = max(self.request.min_change, _range(usual))
-        first = self._after_building(ends[0], ends[1])
-        if built[-1:] != [ends[1].rev] or abs(first - statistics.median(usual)) > margin:
-            gaps = [first - self._after_building(ends[1], ends[1])]
-            if abs(gaps[0]) > margin:  # once more, since the machine may have drifted meanwhile
-                gaps.append(self._after_building(ends[0], ends[1]) - first + gaps[0])
-            if len(gaps) == 2 and gaps[0] * gaps[1] > 0 and abs(gaps[1]) > margin:
-                return (
-                    f"The last build serves every run: the figure of {ends[1].name} moves by "
-                    f"{percent(math.expm1(abs(gaps[0])))} once {ends[0].name} has been built. "
-                    "--build installs or writes outside its checkout; make it keep all inside."
-                )
-        cache.remember(known, ["yes"])
-        return None
-
-    def _after_building(self, built: Candidate, run: Candidate) -> float:
-        again = replace(built, rebuild=uuid.uuid4().hex)
-        self.source.ready(again)
-        self.source.forget(again)
-        levels = [level for _ in range(_RUNS_A_BUILD) if (level := self._level(run)) is not None]
-        return statistics.median(levels or self.levels)
+    cache.remember(known, ["yes"])
+    return None
 
 
-def _range(levels: list[float]) -> float:
-    """From the tenth of the runs to nine tenths, which leaves out stalls."""
-    cuts = statistics.quantiles(levels, n=10, method="inclusive") if levels[1:] else [0.0]
-    return cuts[-1] - cuts[0]
+def check_corrupted_candidate(task: Task, ends: Compared) -> str | None:
+    return check_uses_candidate(task, ends.arms)
+
+
+CHECKS: list[Callable[[Task, Compared], str | None]] = [
+    check_borrowed_files,
+    check_named_files,
+    check_corrupted_candidate,
+    check_builds_keep_apart,
+]

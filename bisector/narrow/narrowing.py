@@ -1,128 +1,99 @@
-"""The one loop: take the largest open gap, open it into a line or rule on it, and record that.
+"""The loop that narrows one benchmark's loss: take the first open range, and do its next step.
 
-An opener turns a gap into a finer line. A check is asked only about a step that no opener could
-narrow, and that is therefore about to be blamed. Both are asked in the order of their list.
+A range is refined into a finer line (refining.py), and that line is bisected (bisection.py). Each
+regression on it becomes a range in turn. One that no line explains goes to the checks (checks.py),
+which rule whether it is to blame.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
 
-from bisector.candidates.source import Source
 from bisector.history.submodules import Unreachable
-from bisector.measure.measurer import Variant
-from bisector.narrow import (
-    benchmark,
-    blame,
-    configuration,
-    mends,
-    openers,
-    packages,
-    same_work,
-    shortcuts,
-)
-from bisector.narrow.account import Account
-from bisector.narrow.dependence import DependenceChecks
-from bisector.narrow.figure_checks import FigureChecks
-from bisector.narrow.findings import Findings, Step
-from bisector.narrow.gaps import Doubted, Gap, Line, Moves, Ruling, Stands, Unsettled
-from bisector.narrow.stage import Stage
-from bisector.narrow.task import EndFails, Task
-
-OPENERS: list[Callable[[Task, Gap, Step], Moves]] = [
-    openers.fork_into_branch,
-    mends.cancelled_by_size,
-    packages.package_into_versions,
-    packages.step_into_dependencies,
-    openers.releases_into_commits,
-    openers.merge_into_branch,
-    shortcuts.guess_into_real_builds,
-]
-# None: the step stands, as far as this check can tell. A line: the step lies elsewhere, on that.
-CHECKS: list[Callable[[Task, Gap, Step], Ruling | Line | None]] = [
-    blame.of_our_making,
-    same_work.of_other_work,
-    blame.of_packaging,
-    configuration.of_a_setting,
-    blame.of_a_patch,
-    blame.of_the_benchmark,
-    configuration.of_a_lost_pin,
-    blame.of_an_ignored_commit,
-    mends.undone_by_lines,
-    blame.of_chance,
-]
+from bisector.measure.benchmarks import Benchmark
+from bisector.measure.rounds import BuildFails
+from bisector.narrow import checks, refining, shortcuts, undone
+from bisector.narrow.bisection import Bisection
+from bisector.narrow.lines import Findings, Line
+from bisector.narrow.ranges import Blamed, Doubted, Range, Refuted, Ruling, Undone
+from bisector.narrow.task import Task
 
 
-def narrow(task: Task, variant: Variant, source: Source, good: str, bad: str) -> Iterator[Account]:
-    """Yields the account each time that something has been learnt."""
-    account = Account(Line("ends", "", [good, bad], (), source, variant), task.request.min_change)
-    work: dict[Gap, Iterator[None]] = {}
-    while gap := account.next_open():
-        next(work.setdefault(gap, _work_on(task.about(gap.on.project), account, gap)))
-        yield account
+class Narrowing:
+    """`choose` gives the benchmark, from the first line whose ends can be measured."""
 
+    def __init__(
+        self, task: Task, model: Line, ends: tuple[str, str], choose: Callable[[Line], Benchmark | BuildFails]
+    ) -> None:
+        self.task, self._choose, self.root = task, choose, Range()
+        self.root.alternatives = refining.between_the_ends(task, self.root, model, *ends)
 
-def _work_on(task: Task, account: Account, gap: Gap) -> Iterator[None]:
-    """Pauses whenever the account has changed, so that a new step is followed at once."""
-    moves = _for_step(task, gap, gap.step) if gap.step else _for_ends(task, gap)
-    move = next(moves)
-    while isinstance(move, Line):
-        account.open(gap, move)
+    def advance(self) -> bool:
+        """Does one step of the work. Returns False if there is none left."""
+        if not (first := next((one for one in self.root.walk() if not one.is_closed), None)):
+            return False
         try:
-            with closing(_stage(task.about(move.project), move).findings()) as search:
-                for found in search:
-                    account.fill(gap, found)
-                    yield
-                    if not gap.line:  # a guess that has been dropped
-                        break
-        except (EndFails, Unreachable) as error:
-            account.open(gap, None)
-            move = moves.throw(error)
-        else:
-            if move.audit and gap.inner and gap.found:
-                account.audited(gap, move.audit(move, gap.found))
-                yield
-            move = moves.send(found)
-    if isinstance(move, Doubted):
-        task.journal.note(move.why)
-    account.rule(gap, move)
-    yield
+            self._work_on(first)
+        except Unreachable as error:
+            # Two releases are an answer even if their commits can't be checked out.
+            holders = (one for one in (first, *first.around()) if one.regression and one.line)
+            if not (releases := next((r for r in holders if r.regression and not r.regression.line.route), None)):
+                raise
+            self.task.journal.note(f"The commits between the releases weren't searched. {error}")
+            releases.give_up_line()
+            releases.alternatives, releases.line = iter(()), None
+        return True
 
+    def refresh(self) -> None:
+        """Takes in the runs of work that was cut short."""
+        for one in list(self.root.walk()):
+            if one.bisection and not one.is_closed:
+                one.fill(one.bisection.findings())
 
-def _for_step(task: Task, gap: Gap, step: Step) -> Moves:
-    for opener in [] if step.is_ours else OPENERS:
-        yield from opener(task, gap, step)
-    yield next(filter(None, (check(task, gap, step) for check in CHECKS)), Stands())
-    yield Unsettled()
+    def _work_on(self, one: Range) -> None:
+        regression = one.regression
+        task = self.task.about(regression.line.project if regression else None)
+        if one.bisection:
+            one.fill(one.bisection.advance())
+            if one.found.ending and all(inner.is_closed for inner in one.inner):
+                one.is_closed = self._is_explained(one)
+                if not one.is_closed:
+                    one.give_up_line()
+            return
+        if regression and not one.alternatives:
+            if ruling := undone.by_size(task, one, regression):
+                return self._close(one, ruling)
+            one.alternatives = refining.inside(task, one, regression)
+        if line := next(one.alternatives or iter(()), None):
+            return self._open(one, line)
+        if one.found.failure and not regression:
+            raise one.found.failure
+        return self._close(one, regression and checks.rule(task, one, regression))
 
+    def _open(self, one: Range, line: Line) -> None:
+        one.line, one.was_refuted = line, False
+        if not self.task.chosen:
+            if isinstance(chosen := self._choose(line), BuildFails):
+                one.found = Findings("end_fails", failure=chosen)
+                return
+            self.task = replace(self.task, chosen=chosen)
+        may_clear = not (line.real or one.regression) or bool(one.regression and one.regression.slow_runs)
+        one.bisection = Bisection(self.task.about(line.project), line, may_clear=may_clear)
+        one.fill(one.bisection.findings())
 
-def _for_ends(task: Task, gap: Gap) -> Moves:
-    """The two ends of the search, or a stretch that may hide a step."""
-    yield from openers.ends_into_line(task, gap)
-    if not gap.parent and gap.found and (why := against_clearing(task, gap.on.variant, gap.found)):
-        yield Doubted(why)
-    yield Unsettled()
+    def _is_explained(self, one: Range) -> bool:
+        """Whether the line that has just been searched to its end is the answer for the range."""
+        assert one.line
+        rulings = [inner.ruling for inner in one.walk()]
+        has_answer = any(isinstance(ruling, Blamed | Undone) for ruling in rulings)
+        if one.line.real:
+            return has_answer and (bool(one.regression) or shortcuts.holds_on_real_ends(self.task, one))
+        if one.regression and one.regression.cause == "wheel":  # the releases are an answer already
+            return has_answer or any(inner.found.slides for inner in one.walk())
+        return bool(one.inner or one.found.slides)
 
-
-def against_clearing(task: Task, variant: Variant, found: Findings) -> str | None:
-    assert found.source
-    FigureChecks(task, found.source, variant, found).warn_of_spread()
-    for checks in (FigureChecks, DependenceChecks) if found.verdict == "no_regression" else ():
-        if why := checks(task, found.source, variant, found).doubt():
-            return why
-    return None
-
-
-def _stage(task: Task, line: Line) -> Stage:
-    source, variant, candidates = line.source, line.variant, line.candidates
-    title = f"{line.title} ({variant.label})" if variant.label else line.title
-    title = ", ".join(filter(None, [title, *source.edition[-1:]]))
-    if source.kind == "commit":
-        candidates = benchmark.pin(candidates, line.benchmark)
-    faster = (task.request.find == "fix") != line.backwards
-    stage = Stage(task, source, title, candidates, variant, faster, skipped=source.skipped())
-    stage.least = max(line.least, task.request.min_change)
-    if line.suspects and source.kind == "commit":
-        stage.weigh = partial(line.suspects.weights, source, candidates)
-        stage.weigh_gain = partial(line.suspects.beside, source, candidates)
-    return stage
+    def _close(self, one: Range, ruling: Ruling | None) -> None:
+        one.ruling, one.is_closed = ruling, True
+        if isinstance(ruling, Doubted):
+            self.task.journal.note(ruling.why)
+        if isinstance(ruling, Refuted) and one.parent:
+            one.parent.give_up_line(was_refuted=True)

@@ -9,13 +9,13 @@ from importlib.metadata import files
 from pathlib import Path
 from typing import TypeVar
 
-from bisector.candidates.source import Candidate, Source
-from bisector.core.cache import digest, remove
+from bisector.candidates.source import Source
+from bisector.core.cache import remove
 from bisector.core.errors import UserError
 from bisector.core.events import Run
 from bisector.core.evidence import Evidence, evidence
-from bisector.measure.measurer import Variant
-from bisector.narrow.findings import Step
+from bisector.measure.arms import Arm
+from bisector.narrow.lines import Regression
 from bisector.narrow.task import Task
 from bisector.profiles.allocations import Held, compare_holders, held_by_python, held_on_the_heap
 from bisector.profiles.kernels import GpuWork, compare_kernels, work
@@ -40,44 +40,46 @@ _BEFORE_THE_STEPS = ("import", "init", "first_batch")
 
 @dataclass(frozen=True)
 class BothSides:
-    """Two candidates, with the change in the judged figure and the earlier one's value of it."""
+    """Two builds, with the change in the judged figure and the earlier one's value of it."""
 
     task: Task
-    source: Source
-    variant: Variant
-    pair: tuple[Candidate, Candidate]
+    pair: tuple[Arm, Arm]
     change: float
     value: float | None = None
 
     @staticmethod
-    def of(task: Task, step: Step) -> "BothSides":
-        pair = step.before, step.after
-        value = task.journal.median(step.stage, step.position - 1)
-        return BothSides(task, step.source, step.variant, pair, step.change.change, value)
+    def of(task: Task, regression: Regression) -> "BothSides":
+        old, new = regression.arms[:: -1 if regression.backwards else 1]
+        return BothSides(task, (old, new), regression.change.change, task.median(old))
+
+    @property
+    def source(self) -> Source:
+        return self.pair[0].source
 
     @property
     def slowness(self) -> float:
         """How many times the later side costs what the earlier does."""
         ratio = max(1 + self.change, 1e-9)
-        return 1 / ratio if self.task.journal.metric.higher_is_better else ratio
+        return 1 / ratio if self.task.metric.higher_is_better else ratio
 
     @property
     def is_memory(self) -> bool:
-        return self.task.journal.metric.unit == SIZE.name
+        return self.task.metric.unit == SIZE.name
 
     @property
     def is_about_steps(self) -> bool:
-        return self.task.journal.metric.name not in _BEFORE_THE_STEPS
+        return self.task.metric.name not in _BEFORE_THE_STEPS
 
-    def folder(self, what: str, candidate: Candidate) -> Path:
-        return self.task.journal.work / "scratch" / f"{what}-{digest(candidate)}"
+    def folder(self, what: str, arm: Arm) -> Path:
+        return self.task.journal.work / "scratch" / f"{what}-{arm.build}"
 
     def each(self, what: str, look: Callable[[Job, Execute, Path], T]) -> list[T]:
         """What `look` makes of each side. It has an empty folder, and the build is in place."""
-        return [self.one(what, candidate, look) for candidate in self.pair]
+        return [self.one(what, arm, look) for arm in self.pair]
 
-    def one(self, what: str, candidate: Candidate, look: Callable[[Job, Execute, Path], T]) -> T:
-        task, found, folder = self.task, list[T](), self.folder(what, candidate)
+    def one(self, what: str, arm: Arm, look: Callable[[Job, Execute, Path], T]) -> T:
+        task, found, folder = self.task, list[T](), self.folder(what, arm)
+        candidate = arm.candidate
         task.progress.doing(f"Looking into {candidate.name}")
         remove(folder)
         folder.mkdir()
@@ -94,12 +96,12 @@ class BothSides:
             outputs = list[str]()
             found.append(look(self._of_the_judged(job), logged, folder))
 
-        task.measurer.probe(self.source, candidate, self.variant, around)
+        task.measurer.executor.probe(arm, around)
         return found[0]
 
     def _of_the_judged(self, job: Job) -> Job:
         """Under pytest, the other benchmarks are left out."""
-        job = given(job, MXBISECT_METRIC=self.task.journal.metric.name)
+        job = given(job, MXBISECT_METRIC=self.task.metric.name)
         if _HIDES_THE_PROFILER.search(self.task.request.run or ""):
             return job
         theirs = job.environment(os.environ).get("PYTEST_PLUGINS")
@@ -116,7 +118,7 @@ def py_spy() -> Path:
 
 def python(sides: BothSides) -> list[Evidence]:
     """By operator and Python function; nothing if the workload isn't Python."""
-    task, metric = sides.task, sides.task.journal.metric
+    task, metric = sides.task, sides.task.metric
     spy = py_spy()
 
     def look(job: Job, execute: Execute, folder: Path) -> list[str]:
@@ -153,7 +155,7 @@ def operators(sides: BothSides) -> list[str]:
 
 def native(sides: BothSides) -> list[Evidence]:
     """By C and C++ function; nothing if the project has none."""
-    if not sides.source.is_native(sides.pair[-1]):
+    if not sides.source.is_native(sides.pair[-1].candidate):
         return []
     in_container = sides.source.runner.name == "docker"
 
@@ -193,7 +195,7 @@ def kernels(sides: BothSides) -> list[Evidence]:
 
 def allocations(sides: BothSides, course: str = "") -> list[Evidence]:
     """By Python's own allocations; and by the C heap, if those are less than half of the change."""
-    if not sides.value or sides.task.journal.metric.name == "gpu_memory":
+    if not sides.value or sides.task.metric.name == "gpu_memory":
         return []
     extra = sides.value * sides.change
 

@@ -1,161 +1,154 @@
-"""Guesses: cheaper stand-ins for the builds, each tested on the ends and confirmed on real ones."""
+"""Cheaper stand-ins for the real builds. They choose where to look, and decide nothing.
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+A stand-in needs no test beforehand. If its ends don't differ, or if real builds don't show what it
+has found, the search goes on to the next one, and in the end to real builds.
+"""
 
-from bisector.candidates.source import Source
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bisector.candidates.source import Source, like
 from bisector.candidates.standins import Lean, StandIns
-from bisector.narrow.again import compare, is_plainly_there
-from bisector.narrow.findings import Findings, Step, agree, part_of
-from bisector.narrow.gaps import Gap, Line, Moves, Unsettled
-from bisector.narrow.lean_first import against_real_ends, fitted, real_ends, real_sources
+from bisector.core.errors import UserError
+from bisector.measure.arms import Arm
+from bisector.narrow.lines import Line, Regression
+from bisector.narrow.profiling import BothSides
+from bisector.narrow.ranges import Range
 from bisector.narrow.suspects import Suspects
-from bisector.narrow.task import EndFails, Task
+from bisector.narrow.task import Task
+from bisector.runners.base import Execute, Finished, Job
+from bisector.watch import sampling
+from bisector.watch.tracers import Untraceable
 
-_ALIKE = 1 / 0.9  # the factor within which a stand-in must show the real change, noise aside
 _FEWEST_BUILDS = 8  # in a line: among fewer, confirming takes back what lean builds save
-_LEAN_IS_USED = "Shortcut `lean`: the commits were built with only what the workload needs."
+_MOST_HIDDEN = 0.15  # the loss that real ends may have beyond that of the stand-ins
+_BUSY = 0.02  # of a run's time; once optimised, such a part would take a tenth of that
 
 
-def guesses(task: Task, on: Line, revs: tuple[str, str], known: Step | None) -> Iterator[Line]:
-    """`on`, with each stand-in that passes its test. `known` is the step between two releases."""
-    wanted, source = task.request.shortcuts, on.source
+def rests_on_one(task: Task, regression: Regression) -> bool:
+    """Whether its two sides were anything but clean builds of the very commits around it."""
+    line, source = regression.line, regression.source
+    if line.real:
+        return not (task.request.trust_lean and isinstance(source, Lean) and regression.commit)
+    sides = zip((regression.before, regression.after), regression.span, strict=True)
+    return line.is_rough and any(
+        side.is_quick or (side.rev != rev and side.content != source.candidate(rev).content)
+        for side, rev in sides
+    )
+
+
+def stand_ins(
+    task: Task, outer: Range, model: Line, route: Sequence[str], releases: Regression | None, suspects: Suspects
+) -> Iterator[Line]:
+    """The model line on each stand-in. `releases` is the regression between two wheels, if any."""
+    wanted, source, note = task.request.shortcuts, model.source, task.journal.note
     if not isinstance(source, StandIns):
         return
-    ends = [source.candidate(rev) for rev in revs]
-    may_mix = "mix" in wanted and source.mixed(source, ends[1]) is not None
-    may_lean = "lean" in wanted and source.lean(()) is not None
-    if not (may_mix or may_lean):
-        return
-    builds = len(set(map(source.group, source.line(task.project.repo.line(*revs)))))
-    may_mix &= bool(known) or builds > 2
-    may_lean &= builds >= _FEWEST_BUILDS
-    note, lean = task.journal.note, None
-    guess = replace(on, real=source, keeps=_with_a_step)
-    if may_lean and not known:  # nothing whole is built until there is an answer to show
-        view = source.lean((), on.variant.data)
-        if view := view and fitted(task, view, revs, on.variant):
-            note(_LEAN_IS_USED)
-            yield replace(guess, source=view, audit=partial(against_real_ends, task))
-            note("Shortcut `lean` led to no answer that holds, so the ends were built whole.")
-        lean = view and view.plainer()
-        may_lean = False
-    if (may_mix or lean) and not known:
-        with suppress(EndFails):  # the plain search reports it
-            known = next(iter(real_ends(task, source, ends, on.variant).steps), None)
-    if not (known and on.suspects):
-        return
-    trial = _Audition(task, source, revs, known, on.suspects)
-    if may_mix and (stand_in := trial.mixed()):
-        yield replace(guess, source=stand_in)
-        note("Shortcut `mix` led to no answer that holds, so all was built.")
-    for view in trial.ever_plainer(trial.lean() if may_lean else lean):
-        yield replace(guess, source=view)
-        note("Shortcut `lean` led to no answer that holds, so more was built.")
+    ends = [source.candidate(rev) for rev in (route[0], route[-1])]
+    builds = len(set(map(source.group, source.line(route))))
+    on_stand_in = replace(model, real=source, min_ends_loss=releases.size / 2 if releases else 0.0)
+
+    def on_lean(lean: Lean | None) -> Iterator[Line]:
+        if lean:
+            note("Shortcut `lean`: the commits were built with only what the workload needs.")
+            yield replace(on_stand_in, source=lean)
+            note("Shortcut `lean` led to no answer that holds, so more was built.")
+
+    may_lean = "lean" in wanted and builds >= _FEWEST_BUILDS and source.lean(()) is not None
+    lean = None
+    if may_lean and not releases:  # so that nothing is built whole until there is an answer to show
+        yield from on_lean(lean := _fitted(task, source.lean((), model.variant.data), model, route))
+        real = [model.arm(end) for end in ends]
+        if not task.journal.reading() or task.compare(real).status() != "worse":
+            return
+    lender, libraries = (releases.source, [releases.before, releases.after]) if releases else (source, ends)
+    mixed = source.mixed(lender, libraries[1], libraries) if "mix" in wanted else None
+    if mixed and (releases or builds > 2):
+        note(f"Shortcut `mix`: the commits' Python was tried on the library of {libraries[1].name}.")
+        yield replace(on_stand_in, source=mixed)
+        suspects.follows_library = outer.found.ending == "cleared"
+        note("Shortcut `mix` led to no answer that holds, so the commits were compiled.")
+    if may_lean and releases:
+        suspects.learn(BothSides.of(task, releases))
+        yield from on_lean(lean := _fitted(task, source.lean(suspects.operators, model.variant.data), model, route))
+    while lean and not outer.found.failure:
+        yield from on_lean(lean := lean.plainer())
 
 
-def _with_a_step(found: Findings) -> Findings:
-    """A slide can't be confirmed on two real builds."""
-    return found if found.steps else found.without_steps()
+def real_ends(task: Task, line: Line) -> tuple[Arm, Arm]:
+    """The ends of a line as the plain experiment builds them."""
+    source: Source | None = None if task.request.trust_lean else line.real
+    good, bad = (
+        Arm(source, like(end.candidate, source.candidate(end.candidate.rev)), end.variant) if source else end
+        for end in line.ends
+    )
+    return good, bad
 
 
-@dataclass
-class _Audition:
-    """Tests stand-ins for `source` against `whole`, the real change between the ends."""
+def holds_on_real_ends(task: Task, root: Range) -> bool:
+    """Whether the real ends differ, and by little more than the stand-ins for them did."""
+    assert root.line and root.found.ends
+    task.progress.say("The ends, built in the plain way.")
+    real, guessed = task.compare(real_ends(task, root.line)), root.found.ends
+    if real.failure:
+        task.journal.note(f"The ends were compared on stand-ins alone, since {real.failure.cause}")
+        root.line = replace(root.line, real=None)
+        return True
+    if real.status() != "worse" or not (loss := real.loss()):
+        return False
+    root.found = replace(root.found, ends=loss)
+    largest = max(one.size for one in root.found.regressions)
+    return loss.size - guessed.size < min(_MOST_HIDDEN, largest / 4) + loss.margin + guessed.margin
 
-    task: Task
-    source: StandIns
-    revs: tuple[str, str]
-    whole: Step
-    suspects: Suspects
 
-    def mixed(self) -> Source | None:
-        """Python that is slow on one library alone may only be showing a change in that library."""
-        note, working = self.task.journal.note, []
-        for end in (ends := (self.whole.before, self.whole.after)):
-            view = self.source.mixed(self.whole.source, end, ends)
-            assert view
-            shows = self._shows(view, f"Both ends' Python on the library of {end.name}")
-            if shows is False:
-                self.suspects.follows_library = True
-                note("Shortcut `mix`: the Python alone doesn't make the change, so all was built.")
-                return None
-            working += [(end, view)] if shows else []
-        if not working:
-            note("Shortcut `mix` was not used: neither end's Python runs on the other's library.")
-            return None
-        end, view = working[-1]
-        note(
-            "Shortcut `mix`: the change follows the Python, so the commits' Python was searched on "
-            f"the library of {end.name}, with no compile."
-        )
-        return view
-
-    def lean(self) -> Lean | None:
-        whole = self.whole
-        self.suspects.learn(whole.source, (whole.before, whole.after), whole.change.change)
-        view = self.source.lean(self.suspects.operators, whole.variant.data)
-        return view and fitted(self.task, view, self.revs, whole.variant)
-
-    def ever_plainer(self, view: Lean | None) -> Iterator[Lean]:
-        """Those that pass the test, of this one and those with fewer guesses."""
-        while view:
-            if (shows := self._shows(view, "The ends, built lean")) is None:
-                return self.task.journal.note("Shortcut `lean` was not used: an end didn't run.")
-            if shows:
-                self.task.journal.note(_LEAN_IS_USED)
-                yield view
-            if not (view := view.plainer()) and not shows:
-                self.task.journal.note(
-                    "Shortcut `lean` was not used: lean ends don't differ as full ones do."
-                )
-
-    def _shows(self, view: Source, title: str) -> bool | None:
-        """Whether the ends differ under this stand-in as they really do; None if they don't run."""
-        task, whole = self.task, self.whole
-        ends, stand_in = list(map(view.candidate, self.revs)), replace(whole, source=view)
-        with suppress(EndFails):
-            if is_plainly_there(task, stand_in, title, ends, _ALIKE):
-                return True
-            seen = compare(task, stand_in, title, ends).steps
-            if not seen or agree(seen[0].change, whole.change, _ALIKE):
-                return bool(seen)
-            # The machine may have changed in between, and runs cost less than giving up does.
-            pair = [whole.before, whole.after]
-            real = compare(task, whole, f"{title}: the real ones again", pair).steps
-            seen = compare(task, stand_in, f"{title}, again", ends).steps
-            return bool(real and seen) and agree(seen[0].change, real[0].change, _ALIKE)
+def _fitted(task: Task, lean: Lean | None, model: Line, route: Sequence[str]) -> Lean | None:
+    """The lean builds, with all that the two ends spend their time in optimised."""
+    if not (lean and lean.awaits_samples):
+        return lean
+    ends = [Arm(lean, lean.candidate(rev), model.variant) for rev in (route[0], route[-1])]
+    try:
+        perf = sampling.find_perf(lean.context, task.journal.work / "scratch")
+        for end in ends:  # which finds out what they need
+            if failure := task.measurer.run([end], required=ends):
+                raise UserError(failure.cause)
+        return lean.optimising(_sampled(BothSides(task, (ends[0], ends[1]), 0.0), perf, lean))
+    except Untraceable as error:
+        task.journal.note(f"Lean builds optimise all their code, for want of samples. {error}")
+        return lean.optimising(None)
+    except UserError as error:  # --prepare, too, may use what the workload doesn't
+        task.journal.note(f"Shortcut `lean` was not used: {str(error).splitlines()[0]}")
         return None
 
 
-def guess_into_real_builds(task: Task, gap: Gap, step: Step) -> Moves:
-    if not isinstance(real := gap.on.real, StandIns) or gap.on.kind != "commits":
-        return
-    note, new, is_lean = task.journal.note, step.span[1], isinstance(step.source, Lean)
-    if step.commit and real.differ_in_python_alone(step.source, (step.before, step.after)):
-        note(f"{new[:10]} changes only Python, and both of its sides ran on one library.")
-        return
-    if step.commit and is_lean and task.request.trust_lean:
-        note(f"The verdict on {new[:10]} rests on lean builds alone, as --trust-lean asks.")
-        return
+def _sampled(sides: BothSides, perf: str, lean: Lean) -> set[str]:
+    """The unoptimised parts that are busy at either end."""
+    contained, only_steps = lean.runner.name == "docker", sides.is_about_steps
 
-    def keeps(found: Findings) -> Findings:
-        steps = [seen for seen in found.steps if not step.commit or part_of(step, seen) > 1 / 2]
-        return replace(found.without_steps(), steps=steps)
+    def look(job: Job, execute: Execute, folder: Path) -> tuple[dict[str, float], float]:
+        made = list[Finished]()
 
-    start, stop = map(gap.on.revs.index, step.sides)
-    revs = gap.on.revs[start : stop + 1]
-    for source in real_sources(gap.on):
-        line = source.line(revs[:: -1 if step.backwards else 1])
-        outer = replace(step, tip=replace(source.candidate(step.tip.rev), pinned=step.tip.pinned))
-        on = replace(gap.on, source=source, real=None, outer=outer)
-        try:
-            yield on.finer("commits", "Commits", revs, line, keeps=keeps)
-        except EndFails as error:
-            cause = error.cause
-        else:
-            yield Unsettled()
-    made = "lean builds" if is_lean else "its Python on another version's library"
-    note(f"The verdict on {new[:10]} rests on {made}, since {cause}")
+        def noted(job: Job) -> Finished:
+            made.append(execute(job))
+            return made[-1]
+
+        found = sampling.samples_of(perf, job, noted, folder, contained, only_steps, mangled=True)
+        steady = sampling.steady_state(made[0].output) if only_steps else None
+        return found.seconds, steady[1] - steady[0] if steady else made[0].seconds
+
+    looked = zip(sides.pair, sides.each("samples", look), strict=True)
+    return {
+        part
+        for end, (samples, lasted) in looked
+        for part in busy_parts(samples, lean.cold_functions(end.candidate), lasted)
+    }
+
+
+def busy_parts(samples: Mapping[str, float], cold: Mapping[str, str], lasted: float) -> set[str]:
+    """Shares are of the time on the clock if that is less, since many threads may wait for one."""
+    seconds = defaultdict[str, float](float)
+    for key, time in samples.items():
+        seconds[cold.get(key.partition("\t")[0], "")] += time
+    whole = min(lasted, sum(samples.values()))
+    return {part for part, time in seconds.items() if part and time > _BUSY * whole}

@@ -1,126 +1,161 @@
-"""Follows every benchmark that got worse, with one turn of the loop for as many as it explains."""
+"""The whole search: every benchmark that got worse is put down to commits, or all are cleared.
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+One metric is a suite of one. The worst benchmark is narrowed first. Another gets a search of its
+own only if the culprits that are known by then don't explain it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bisector.candidates.source import Source, like
-from bisector.core.events import Surveyed
-from bisector.core.records import BenchmarkChange, Metric, Verdict
-from bisector.measure.measurer import Variant
-from bisector.narrow import benchmark, stages
-from bisector.narrow.account import Account
-from bisector.narrow.findings import Findings, Step
-from bisector.narrow.lean_first import real_sources
-from bisector.narrow.narrowing import narrow
-from bisector.narrow.survey import Surveyor
+from bisector.core.records import BenchmarkChange, BenchmarkRow
+from bisector.measure.arms import Arm
+from bisector.measure.benchmarks import Benchmark
+from bisector.measure.comparing import Compared, Question, choose_benchmarks, compare, judge, table
+from bisector.measure.rounds import BuildFails
+from bisector.narrow import clearing, shortcuts
+from bisector.narrow.benchmark_files import listed
+from bisector.narrow.breakdown import Breakdown, Part
+from bisector.narrow.lines import Line
+from bisector.narrow.narrowing import Narrowing
 from bisector.narrow.task import Task
+from bisector.report.figures import count
+
+_MOST_PAIRS_TO_ATTRIBUTE = 12  # a benchmark that needs more gets a search of its own
 
 
 @dataclass(frozen=True)
-class Blamed:
-    """A culprit, as the search for the first of its benchmarks found it."""
+class Culprit:
+    """A culprit as the search for the first of its benchmarks found it."""
 
-    step: Step
-    account: Account
-    metric: Metric
-    benchmarks: list[BenchmarkChange]
+    part: Part
+    breakdown: Breakdown
+    benchmarks: list[BenchmarkChange] = field(default_factory=list)
 
 
-@dataclass
-class Accounts:
-    """The searches of one workload: one, unless it is a suite. No I/O."""
+class Investigation:
+    """The search of one workload between two ends. `model` has its source and its variant."""
 
-    searched: dict[Metric, Account] = field(default_factory=dict)
-    # By a step's two sides: the benchmarks that it made worse and that needed no search.
-    beside: dict[tuple[str, str], list[BenchmarkChange]] = field(default_factory=dict)
+    def __init__(self, task: Task, model: Line, good: str, bad: str) -> None:
+        self._task, self._model, self._revs = task, model, (good, bad)
+        self._benchmarks: list[Benchmark] = []
+        self._searches: list[Narrowing] = []
+        # By a culprit's sides: the benchmarks that it made worse, and that needed no search.
+        self._beside: dict[tuple[str, str], list[BenchmarkChange]] = {}
+        self.is_finished, self.doubt = False, ""
 
-    def findings(self) -> dict[Metric, Findings]:
-        return {m: account.findings(m.higher_is_better) for m, account in self.searched.items()}
+    def run(self, on_progress: Callable[[], None] = lambda: None) -> None:
+        benchmark = None
+        while benchmark or not self._searches:
+            task = replace(self._task, chosen=benchmark)
+            self._searches.append(Narrowing(task, self._model, self._revs, self._first_benchmark))
+            while self._searches[-1].advance():
+                on_progress()
+            benchmark = self._next_benchmark()
+        if all(one.is_cleared for one in self.breakdowns()):
+            self.doubt = self._against_clearing()
+        self.is_finished = True
 
-    def main(self, findings: dict[Metric, Findings]) -> Metric:
-        """The one that speaks for all: the first with a culprit, or else with any doubt."""
-        return min(
-            findings, key=lambda m: (not findings[m].steps, findings[m].verdict == "no_regression")
-        )
+    def refresh(self) -> None:
+        for search in self._searches[-1:]:
+            search.refresh()
 
-    def verdict(self) -> Verdict:
-        findings = self.findings()
-        return findings[self.main(findings)].verdict if findings else "inconclusive"
+    def breakdowns(self, has_stopped: bool = False) -> list[Breakdown]:
+        """The one that speaks for all comes first: one with a culprit, or else one in doubt."""
+        found = [Breakdown(s.root, s.task.chosen, has_stopped) for s in self._searches if s.task.chosen]
+        return sorted(found, key=lambda one: (not one.culprits, one.is_cleared))
 
-    def culprits(self, findings: dict[Metric, Findings]) -> list[Blamed]:
-        found: dict[tuple[str, str], Blamed] = {}
-        for metric, step in ((m, step) for m in findings for step in findings[m].steps):
-            blamed = found.setdefault(step.sides, Blamed(step, self.searched[metric], metric, []))
-            blamed.benchmarks.append(BenchmarkChange(name=metric.name, change=step.change.change))
-        searched = {metric.name for metric in findings}
-        for sides, blamed in found.items():
-            blamed.benchmarks.extend(
-                one for one in self.beside.get(sides, ()) if one["name"] not in searched
-            )
+    def culprits(self, breakdowns: list[Breakdown]) -> list[Culprit]:
+        found: dict[tuple[str, str], Culprit] = {}
+        for breakdown, part in ((one, part) for one in breakdowns for part in one.culprits):
+            change = BenchmarkChange(name=breakdown.benchmark.name, change=part.regression.change.change)
+            found.setdefault(part.regression.sides, Culprit(part, breakdown)).benchmarks.append(change)
+        searched = {one.benchmark.name for one in breakdowns}
+        for sides, culprit in found.items():
+            culprit.benchmarks.extend(b for b in self._beside.get(sides, ()) if b["name"] not in searched)
         return list(found.values())
 
+    def table(self, breakdowns: list[Breakdown]) -> list[BenchmarkRow]:
+        """Every benchmark from end to end. One in which a loss was found counts as worse."""
+        if not (breakdowns and (line := self._searches[0].root.line)):
+            return []
+        ends = judge(self._task.measurer, self._question(line))
+        ends = ends if ends.pairs else judge(self._task.measurer, Question(*line.ends, self._benchmarks))
+        rows = table(self._task.measurer, ends)
+        worse = {one.benchmark.name for one in breakdowns if one.culprits or one.has_slide}
+        for row in (row for row in rows if row["name"] in worse):
+            row["status"] = "faster" if self._benchmarks[0].seeks_fix else "slower"
+        return rows
 
-def follow(task: Task, variant: Variant, source: Source, good: str, bad: str) -> Iterator[Accounts]:
-    """Yields all that is known, each time that this grows."""
-    journal, known = task.journal, Accounts()
+    def _question(self, line: Line) -> Question:
+        return Question(*shortcuts.real_ends(self._task, line), self._benchmarks, may_clear=True)
 
-    def search() -> Iterator[Accounts]:
-        for account in narrow(task, variant, source, good, bad):
-            if journal.reading() and account.root.found:
-                known.searched[journal.metric] = account
-                yield known
+    def _first_benchmark(self, line: Line) -> Benchmark | BuildFails:
+        """The worst one; or, if none is worse, one that can be cleared."""
+        measurer = self._task.measurer
+        if isinstance(chosen := choose_benchmarks(measurer, *line.ends), BuildFails):
+            return chosen
+        self._benchmarks = chosen
+        if (many := sum(not one.is_minor for one in chosen)) == 1:
+            return chosen[0]
+        self._task.progress.say(f"The two ends: {count(many, 'benchmark')}.")
+        question = Question(*line.ends, chosen, may_clear=not line.real)
+        ends = compare(measurer, question, lambda found: found.result.worse[~found.is_minor].any())
+        size = np.where(ends.result.worse, np.nan_to_num(ends.result.typical), 0.0)
+        ranks = zip(~ends.is_minor, ends.result.worse, size, ends.is_same, ends.result.pairs, strict=True)
+        return ends.failure or max(zip(ranks, chosen, strict=True), key=lambda one: one[0])[1]
 
-    yield from search()
-    if not (journal.of(Surveyed) and (ends := _ends(task, known.searched[journal.metric]))):
-        return
-    ends.settle()
-    while name := _lay_on_the_steps(ends, known):
-        yield known
-        with journal.judging(name):
-            yield from search()
-        ends.settle()  # with the duels that the search has added
-    yield known
+    def _ends(self) -> Compared:
+        line = self._searches[0].root.line
+        assert line
+        ends = compare(self._task.measurer, self._question(line))
+        if ends.failure:
+            raise ends.failure
+        return ends
 
+    def _next_benchmark(self) -> Benchmark | None:
+        """Notes which known culprit made which benchmark worse, and gives the worst that is left."""
+        if len(self._benchmarks) == 1 or self._task.request.threshold is not None:
+            return None
+        ends, breakdowns = self._ends(), self.breakdowns()
+        searched = {one.benchmark.name for one in breakdowns}
+        left = [at for at in np.flatnonzero(ends.result.worse) if self._benchmarks[at].name not in searched]
+        if not (worse := [self._benchmarks[at] for at in left]):
+            return None
 
-def _ends(task: Task, account: Account) -> Surveyor | None:
-    """Those of the line that had the last word, really built."""
-    if not (line := account.root.line):
-        return None
-    old, new = line.candidates[0], line.candidates[-1]
-    source = real_sources(line)[0] if line.real else line.source
-    if line.real:
-        old, new = (like(end, source.candidate(end.rev)) for end in (old, new))
-    if line.source.kind == "commit":
-        old, new = benchmark.pin([old, new], line.benchmark)
-    return Surveyor(task.about(line.project), source, (old, new), line.variant, line.backwards)
+        def between(before: Arm, after: Arm) -> Compared:
+            question = Question(before, after, worse, most_pairs=_MOST_PAIRS_TO_ATTRIBUTE)
+            return compare(self._task.measurer, question)
 
+        whole = np.array([ends.result.loss(at).size for at in left])
+        rest, noise = whole.copy(), ends.result.margin[left]
+        for culprit in self.culprits(breakdowns):
+            regression, changes = culprit.part.regression, []
+            found = between(*regression.arms).result
+            for at in sorted(np.flatnonzero(found.worse), key=lambda at: -found.typical[at]):
+                loss = found.loss(at)
+                rest[at], noise[at] = rest[at] - loss.size, np.hypot(noise[at], loss.margin)
+                change = worse[at].change(replace(loss, size=-loss.size) if regression.backwards else loss)
+                changes += [BenchmarkChange(name=worse[at].name, change=change.change)] * (not worse[at].is_minor)
+            self._beside[regression.sides] = changes
+        is_left = (abs(rest) > np.maximum([one.min_loss for one in worse], noise)) | (abs(rest) > whole / 2)
+        for arms in (arms for s in self._searches for one in s.root.walk() for arms in one.undoings):
+            is_left |= between(*arms[::-1]).result.worse  # a fix there may hide another slowdown
+        return worse[np.argmax(np.where(is_left, whole, -1))] if is_left.any() else None
 
-def _lay_on_the_steps(ends: Surveyor, known: Accounts) -> str | None:
-    """Notes which known step made which benchmark worse, and gives the worst that is left."""
-    survey, followed = ends.survey(), ends.followed
-    parts = (part for account in known.searched.values() for part in account.parts())
-    steps = list({part.step.sides: part.step for part in parts}.values())
-    hits, losses, is_explained = survey.attributed(
-        [followed.losses(_duels(ends, step)) for step in steps]
-    )
-    for step, hit, loss in zip(steps, hits, losses, strict=True):
-        signs = followed.signs * (-1 if step.backwards else 1)
-        known.beside[step.sides] = [
-            BenchmarkChange(name=followed.names[at], change=math.expm1(signs[at] * loss[at]))
-            for at in sorted(np.flatnonzero(hit & ~followed.is_minor), key=lambda at: -loss[at])
-        ]
-    left = survey.worse & ~is_explained & ~followed.is_minor
-    left &= ~np.isin(followed.names, [metric.name for metric in known.searched])
-    return (
-        followed.names[np.argmax(np.where(left, survey.losses.typical, 0))] if left.any() else None
-    )
-
-
-def _duels(ends: Surveyor, step: Step) -> list[stages.Duel]:
-    places = stages.places(
-        ends.journal, step.stage, step.position - 1, step.position + len(step.among) - 1
-    )
-    return stages.duels(ends.journal, places, step.backwards)
+    def _against_clearing(self) -> str:
+        search, ends = self._searches[0], self._ends()
+        assert search.root.line
+        if doubt := clearing.doubt(search.task, ends, search.root.line):
+            return doubt
+        rows = self.table(self.breakdowns())
+        sought = "faster" if self._benchmarks[0].seeks_fix else "slower"
+        searched = {one.benchmark.name for one in self.breakdowns()}
+        unclear = [r["name"] for r in rows if r["status"] in (sought, "unsettled", "missing")]
+        if not (unclear := [name for name in unclear if name not in searched]):
+            return ""
+        return (
+            f"No benchmark is surely {sought}, but that isn't ruled out for {listed(unclear)}. "
+            "Raise --min-change, or keep to the others with --metric."
+        )

@@ -1,25 +1,27 @@
-"""What the stages and the steps of evidence work with."""
+"""What the search and the evidence work with."""
 
-import dataclasses
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec.structs import replace
 
 from bisector.builds.environments import Pins
-from bisector.candidates.source import Candidate, Source
-from bisector.core.errors import UserError
-from bisector.core.events import Described, Run, SetUp
+from bisector.candidates.source import Source
+from bisector.core.cache import digest
+from bisector.core.events import Described, Placed, Run, SetUp, StageOpened
 from bisector.core.journal import Journal
 from bisector.core.progress import Progress
-from bisector.core.records import Change
+from bisector.core.records import Change, Metric
 from bisector.core.request import Request
-from bisector.measure.measurer import Measurer
+from bisector.measure.arms import Arm
+from bisector.measure.benchmarks import Benchmark
+from bisector.measure.comparing import Compared, Question, compare
+from bisector.measure.rounds import Measurer
 from bisector.projects.base import Project
-from bisector.report.figures import amount, scaled
+from bisector.report.figures import amount
+from bisector.strategy.intervals import MOST_PAIRS
 
 if TYPE_CHECKING:
     from bisector.cluster.client import Cluster
@@ -27,46 +29,69 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Task:
-    """One command under way. It keeps no state but the journal's."""
+    """One command under way, and the project and the benchmark that it is about just now."""
 
-    request: Request
     project: Project
     measurer: Measurer
-    journal: Journal
-    progress: Progress
     cluster: "Cluster | None" = None
     project_of: Callable[[str, Pins], Project] | None = None  # a package, beside these others
+    chosen: Benchmark | None = None
 
-    def about(self, project: Project | None) -> "Task":
-        return dataclasses.replace(self, project=project or self.project)
+    @property
+    def request(self) -> Request:
+        return self.measurer.request
+
+    @property
+    def journal(self) -> Journal:
+        return self.measurer.journal
+
+    @property
+    def progress(self) -> Progress:
+        return self.measurer.progress
+
+    @property
+    def benchmark(self) -> Benchmark:
+        return self.chosen or Benchmark.of(self.journal.metric(), self.request)
+
+    @property
+    def metric(self) -> Metric:
+        return self.benchmark.metric
+
+    def about(self, project: Project | None, benchmark: Benchmark | None = None) -> "Task":
+        return replace(self, project=project or self.project, chosen=benchmark or self.chosen)
 
     def amount(self, change: Change) -> str:
-        """31% slower"""
-        return amount(msgspec.to_builtins(self.journal.metric), change.change)
+        """A change in words, such as "31% slower"."""
+        return amount(msgspec.to_builtins(self.metric), change.change)
 
-    def record(
-        self,
-        stage: str,
-        position: int,
-        candidate: Candidate,
-        run: Run,
-        variant: str = "",
-        quietly: bool = False,
-    ) -> None:
-        self.journal.add(replace(run, stage=stage, position=position, variant=variant))
-        self.introduce([candidate.rev])
-        if quietly:
-            return self.progress.doing(f"Running {candidate.name}")
-        if run.value and self.journal.reading():
-            result = scaled(run.value, self.journal.metric.unit)
-        elif run.status == "timed_out":
-            result = run.reason or "timed out"
-        else:
-            result = f"skip, {run.reason}. {run.error}"
-        self.progress.say(f"  {' '.join(filter(None, [candidate.name, variant]))}: {result}")
+    def runs(self, arm: Arm) -> list[Run]:
+        """Those that gave the benchmark a value."""
+        return [run for run in self.journal.runs(arm.build) if run.value_of(self.metric.name)]
+
+    def median(self, arm: Arm) -> float | None:
+        return self.benchmark.median(self.runs(arm))
+
+    def compare(
+        self, arms: Sequence[Arm], min_loss: float = 0.0, most_pairs: int = MOST_PAIRS, may_clear: bool = False
+    ) -> Compared:
+        """Compares two builds in this benchmark, with the one that may be worse second."""
+        benchmark = replace(self.benchmark, min_loss=min_loss or self.benchmark.min_loss)
+        return compare(self.measurer, Question(arms[0], arms[1], [benchmark], most_pairs, may_clear))
+
+    def open_stage(self, title: str, arms: Sequence[Arm], name: str | None = None) -> str:
+        """Has the report show the runs of a line, once they are placed in it. Returns its id."""
+        first, benchmark = arms[0], self.metric.name if self.journal.reading() else ""
+        name = name or digest([arm.build for arm in arms], benchmark)[:8]
+        shape = first.candidate.kind, first.variant.label, len(arms)
+        self.journal.add_once(StageOpened(name, title, *shape, benchmark))
+        return name
+
+    def place(self, stage: str, position: int, arm: Arm) -> None:
+        if self.journal.add_once(Placed(stage, position, arm.build)):
+            self.introduce([arm.candidate.rev])
 
     def introduce(self, revs: Sequence[str]) -> None:
-        """Journal the subjects and authors of those that are commits."""
+        """Journals the subjects and authors of those revisions that are commits."""
         known = {rev for event in self.journal.of(Described) for rev in event.revisions}
         if new := [rev for rev in revs if rev not in known and re.fullmatch("[0-9a-f]{40,}", rev)]:
             repo = self.project.repo
@@ -77,17 +102,3 @@ class Task:
         self.journal.add_once(SetUp(toolchain=facts))
         for note in source.notes:
             self.journal.note(note)
-
-
-class EndFails(UserError):
-    """An end of the line can't be measured, so nothing on the line can be judged."""
-
-    def __init__(self, task: Task, candidate: Candidate, run: Run) -> None:
-        self.rev, self.reason = candidate.rev, run.reason
-        self.cause = f"{candidate.name} {run.reason}: {run.error}"
-        log = task.journal.out / run.log
-        tail = "\n".join(task.journal.text(run.log).splitlines()[-15:])[-3000:]
-        advice = ""
-        if "No module named" in run.error:
-            advice = "If the workload needs another package, list it in a file for --requirements. "
-        super().__init__(f"The end {self.cause}\n\n{tail}\n\n{advice}The whole log is {log}")

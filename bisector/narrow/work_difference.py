@@ -37,11 +37,6 @@ class Difference(NamedTuple):
     before: Value
     after: Value
 
-    @property
-    def may_be_chance(self) -> bool:
-        """A number that varies can be equal in a few runs."""
-        return self.trait.kind in ("repeats", "count", "checksum")
-
     def is_like_before(self, run: Run) -> bool:
         return _is_equal(self.trait, _traits(run).get(self.trait, ()), self.before)
 
@@ -56,26 +51,14 @@ class Sides(NamedTuple):
 
     @property
     def new_benchmarks(self) -> set[str]:
-        sides = self.alike()
-        return _only_in(sides.after, sides.before)
-
-    def alike(self) -> "Sides":
-        """Those that were to run the same benchmarks: all of them, if each side has such a run."""
-        shared = {*map(_picked, self.before)} & {*map(_picked, self.after)}
-        picked = min(shared, default=None)
-        before, after = ([run for run in runs if _picked(run) == picked] for runs in self[:2])
-        return self._replace(before=before, after=after)
-
-
-def _picked(run: Run) -> str:
-    return run.work.picked if run.work else ""
+        return _only_in(self.after, self.before)
 
 
 def difference(
     sides: Sides, judged: Collection[str] | None, unsteady: Collection[Trait] = ()
 ) -> Difference | None:
     """The gravest. Only the `judged` figures must be printed alike; with None, all must."""
-    if not (sides := sides.alike()).before:
+    if not (sides.before and sides.after):
         return None
     before, after = ([_traits(run) for run in runs] for runs in (sides.before, sides.after))
     every = dict.fromkeys(trait for traits in (*before, *after) for trait in traits)

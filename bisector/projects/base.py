@@ -14,6 +14,7 @@ from bisector.core.context import Context
 from bisector.core.errors import UserError
 from bisector.core.evidence import Evidence
 from bisector.core.versions import is_date
+from bisector.history.ancestry import History
 from bisector.history.repository import Origin, Repository, page_of
 from bisector.history.submodules import Submodules
 
@@ -56,6 +57,10 @@ class Project(ABC):
         return Submodules(
             self.repo, context.cache, context.progress, self.submodule_homes, context.request.ignore
         )
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.repo, lambda: self.submodules)
 
     def describe(self) -> dict[str, str]:
         """Its name, and its page if that is known."""

@@ -67,10 +67,11 @@ def read(
     reading = _judging(reading, judged[0])
     if not is_built_in:
         reading = replace(reading, work=_work(text, reading, extract))
-    if several and reading.guessed and judged == [BARE] and not (asked or form):
-        # The ends may yet show that it is a time.
-        metrics = {BARE_TIME.name: BARE_TIME} | reading.metrics
-        return replace(reading, metrics=reading.metrics | metrics, choices=(BARE,))
+    if several and reading.guessed and judged == [BARE] and not asked:
+        # The ends may yet show that it is a time, so it is kept under both names.
+        figures = reading.figures | {BARE_TIME.name: reading.figures[BARE]}
+        metrics = reading.metrics | {BARE_TIME.name: BARE_TIME}
+        return replace(reading, figures=figures, metrics=metrics, choices=(BARE,))
     return replace(reading, choices=tuple(judged)) if judged[1:] else reading
 
 

@@ -40,12 +40,6 @@ class Reading:
     work: Work | None = None
     new: list[tuple[Metric, str]] = field(default_factory=list)  # as in the event `Appeared`
 
-    @property
-    def quantum(self) -> float:
-        """The judged figure's; 0 if it is exact or unknown."""
-        quantum = self.quanta.get(next(iter(self.metrics)), 0.0)
-        return quantum if math.isfinite(quantum) else 0.0
-
     def coarse(self, least: float) -> dict[str, float]:
         """The quanta of those figures whose digits can't show a change of this share."""
         figures = self.figures

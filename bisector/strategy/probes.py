@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from .ledger import Span
-from .noise import Floats
+from .intervals import Floats
+from .observations import Span
 
 Indices = NDArray[np.int64]
 

@@ -1,266 +1,257 @@
-"""What the evidence amounts to: the culprits, the gaps still to work on, and when to stop.
+"""What a search's observations amount to: the slowdowns, the gaps still to work on, and its end.
 
-Nothing here depends on costs, so a search ends on the same observations whatever they cost.
+A *gap* is two measured builds with none measured between them. The Bayesian tree says which gap
+to work on, and the comparison alone confirms a slowdown or rules one out. Nothing here depends on
+what builds and runs cost.
 """
 
 import math
 from collections.abc import Collection
+from dataclasses import dataclass
 from itertools import groupby
+from typing import Literal
 
-from bisector.core.records import Verdict
-
-from .ledger import Ledger, Span
-from .line import FixedLine, is_near, place_line
-from .mending import Mending
+from . import threshold
+from .comparison import LARGE, REAL, Comparison
+from .intervals import MOST_PAIRS
+from .observations import Observations, Span
 from .probes import holes
-from .ranks import mostly_below, odds_of_step
-from .records import Settings
+from .speed_ups import SpeedUps
 from .tree import Inference
 
-MOST_RUNS = 2500  # in one search, so that it ends on any machine
-MOST_DUELS = 200  # on one bracket: by then, more would hardly narrow its estimate
-MOST_MINOR_DUELS = 20  # on a gap with under half the largest culprit's drop, which matters less
-MOST_CHECKING_DUELS = 12  # on the ends, once they no longer decide whether to search
-DUELS_TO_START = 3  # so that one stall and one cold first run can't start a search
-DUELS_TO_DISSOLVE = 12  # on a gap with much of the drop, before that is called gradual
-DUELS_TO_CONFIRM = 3  # the fewest with which the betting test can reach 99%
+Ending = Literal["found", "slide", "cleared", "too_noisy", "end_fails", "threshold_outside_ends"]
 
-REAL = 0.5  # of the least change: more than builds of equally fast code differ
-LARGE = 0.95  # of the least change: a drop of exactly that size must not straddle the limit
-RESOLVED = 3  # grid steps: a smaller drop can't be told from none
+_MOST_RUNS = 2500  # in one search, so that it ends on any machine
+_MOST_MINOR_PAIRS = 20  # on a gap with under half the largest slowdown's loss, which matters less
+_MOST_SIZING_PAIRS = 12  # on the ends, once they no longer decide whether to search
+_PAIRS_TO_START = 3  # so that one stall and one cold first run can't start a search
+_PAIRS_TO_DISSOLVE = 12  # on a gap with much of the loss, before that is called gradual
+_RESOLVED = 3  # grid steps: a smaller loss can't be told from none
 
-# Each of these is a chance that a gap holds a step of the least size that matters.
+# Each of these is a chance that a gap holds the minimum loss.
 DISMISSED = 0.02  # below this, a build in the gap would nearly always be wasted
-DISMISSED_IN_SLIDE = 0.25  # higher among many small steps, where no gap is ever plainly flat
-LIKELY = 0.5  # more likely than not
-MINOR_BLAMED = 0.9  # a small further step is easily noise, so even odds don't do for it
-OVERLOOKED = 0.03  # accepted, for each gap, of missing a further step that exceeds the noise
-MAJOR_OVERLOOKED = 0.01  # lower for a step half as large as the largest, which changes the answer
-SLIDE_PART = 0.25  # of the whole drop: beside a slide, a smaller gap is only more of the slide
-SLIDE_STEP = 0.15  # a drop of this size stands out of any slide
-# While the ends are in doubt, a look at the middle may show a far plainer step.
-LOOKING = 2  # times the chance of a wrong turn that is accepted for it: it may save many duels
-PLAINER = 2  # times the ends' drop and the noise of a duel: such a step is followed at once,
-WORTH_A_DUEL = 0.25  # for as long as it has this chance
-# Gaps in a row that all fall are a slide too, though each of its steps may reach the least change.
-IN_A_ROW = 5  # so many at least,
-MANY = 8  # which together fall this many times as far as the smallest does
+_DISMISSED_IN_SLIDE = 0.25  # higher among many small losses, where no gap is ever plainly flat
+_LIKELY = 0.5
+_MINOR_BLAMED = 0.9  # a small further loss is easily noise, so even odds don't do for it
+_OVERLOOKED = 0.03  # accepted, for each gap, of missing a further loss that exceeds the noise
+_MAJOR_OVERLOOKED = 0.01  # lower for a loss half as large as the largest, which changes the answer
+# A slide is a loss that is spread over many commits.
+_SLIDE_PART = 0.25  # of the whole loss: beside a slide, a smaller gap is only more of the slide
+_SLIDE_STEP = 0.15  # a loss of this size stands out of any slide
+_IN_A_ROW, _MANY = 5, 8  # so many gaps that all lose, together so many times the least of them
+# While the ends are in doubt, a look at the middle may show a far plainer loss.
+_LOOKING = 2  # times the chance of a wrong turn that is accepted for it: it may save many pairs
+PLAINER = 2  # times the ends' loss and the noise of a pair: such a loss is followed at once,
+_WORTH_A_PAIR = 0.25  # for as long as it has this chance
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The chance of a wrong finding, the smallest loss worth finding, and any fixed threshold."""
+
+    risk: float
+    min_loss: float
+    threshold: float | None = None
 
 
 class Review:
-    """The state of a search, worked out from its ledger alone.
+    """The state of a search. While `ending` is None, `focus` is the range to work on.
 
-    `verdict` is None while there is more to do, and then `focus` is the bracket to work on. No step
-    is a verdict until `ends_differ`, which holds from the first time that they are seen to.
+    `ends_differ` holds from the first time that the comparison finds them to.
     """
 
     def __init__(
-        self, ledger: Ledger, inference: Inference, settings: Settings, ends_differ: bool
+        self, seen: Observations, inference: Inference, settings: Settings, ends_differ: bool
     ) -> None:
-        self.ledger, self.risk = ledger, 1 - settings.confidence
-        self.spread = ledger.noise.spread()
-        self.least = -math.log1p(-settings.min_change)
-        self.line: FixedLine | None = None
+        self.seen, self.risk, self.min_loss = seen, settings.risk, settings.min_loss
+        self.spread = seen.noise.spread()
+        self.threshold, self._is_ready = None, settings.threshold is None
         if settings.threshold is not None:
-            self.line = place_line(ledger, settings.threshold, settings.confidence)
-        self._ready = settings.threshold is None or bool(self.line and self.line.separates)
-        if self.line and self.line.clear_drop:
-            self.least = min(self.least, self.line.clear_drop / 2)
-
-        self.tree = inference.tree(self.least)
-        self.gaps = self.tree.gaps()
-        self.mean = self.tree.means()
-        self.real = self.tree.chances(REAL * self.least)
-        self.large = self.tree.chances(LARGE * self.least)
-        self.ends_differ = ends_differ or self._established(ledger.ends)
-        self._heights: dict[int, float] = {}
-        if self.line and self.line.separates:
-            self._heights = self.line.heights({gap: self.mean[gap] for gap in self.gaps})
-
-        # Gaps that can't be cut and have had fresh duels share the risk of a false blame.
-        self._on_trial = sum(
-            len(ledger.fresh.get(gap, ())) >= DUELS_TO_CONFIRM and not holes(gap, ledger.skips)
+            self.threshold = threshold.place(seen, settings.threshold, settings.risk)
+            self._is_ready = bool(self.threshold and self.threshold.separates)
+        if self.threshold and self.threshold.is_clear:
+            self.min_loss = min(self.min_loss, (self.threshold.bad - self.threshold.good) / 2)
+        self.tree = inference.tree(self.min_loss)
+        self.gaps, self.mean = self.tree.gaps(), self.tree.means()
+        self.real = self.tree.chances(REAL * self.min_loss)
+        self.large = self.tree.chances(LARGE * self.min_loss)
+        self.ends_differ = ends_differ or bool(self.comparison(seen.ends).worse[0])
+        self._headroom: dict[int, float] = {}
+        if self.threshold and self.threshold.separates:
+            self._headroom = self.threshold.headroom({gap: self.mean[gap] for gap in self.gaps})
+        # The gaps that can't be cut and have had several pairs share the risk of a false blame.
+        self._on_trial = [
+            gap
             for gap in self.gaps
-        )
+            if seen.count(gap) >= _PAIRS_TO_START and not holes(gap, seen.skips)
+        ]
         suspects = self._suspects()
-        confirmed = {gap: sure for gap in suspects if (sure := self._confirmation(gap))}
-        self._steep = min(SLIDE_STEP, SLIDE_PART * self.mean[ledger.ends])
-        steps = [gap for gap in confirmed if self.mean[gap] >= self._steep]
-        self.sliding = [*self._dissolved(), *self._sloping(steps)]
-        confirmed = {g: sure for g, sure in confirmed.items() if g in steps or not self.slides(g)}
-        largest = max((self.mean[gap] for gap in confirmed), default=-math.inf)
-        self._minor = min(largest, self.mean[ledger.ends]) / 2
-        self.culprits = {
-            gap: sure
-            for gap, sure in confirmed.items()
-            if self.mean[gap] > self._minor or self.large[gap] >= MINOR_BLAMED
-        }
-        smallest = max(self.least, RESOLVED * self.tree.grid.step)
-        falling = (gap for gap in self.gaps if self.slides(gap) or self._established(gap))
-        beside = sum(self.mean[gap] for gap in falling if gap not in self.culprits)
-        self.mending = Mending(ledger, self.tree, sorted(self.culprits), beside, smallest)
-        self.mended = self.mending.undone()
-        rest = [gap for gap in suspects if gap not in (*self.culprits, *self.mending.open)]
-        rises = sorted(self.mending.open, key=self.mending.chance.__getitem__, reverse=True)
-        drops = self._worth_working_on(rest)
-        plain = [gap for gap in drops[:1] if self._established(gap)]  # blame comes first
-        self.open = list(dict.fromkeys([*plain, *rises, *drops])) or self._to_check(rest)
-        if not self.ends_differ and ledger.ends not in self.gaps:
-            self.open = [] if self.culprits else self._plainer_than_the_ends(drops)
-        # After a sprint the ends may not have met, and their drop sets the scale for all others.
-        is_sized = self.duels(ledger.ends) >= DUELS_TO_START
-        self.focus = self.open[0] if self.open and is_sized else ledger.ends
-        self.verdict, self.reason = self._obstacle() or self._finding()
+        self._confirm(suspects)
+        self._choose([gap for gap in suspects if gap not in (*self.slowdowns, *self.speed_ups.open)])
+        self.ending = self._obstacle() or self._finding()
 
-    def duels(self, span: Span) -> int:
-        return len(self.ledger.drops.get(span, ()))
+    def _confirm(self, suspects: list[Span]) -> None:
+        """Sets the slowdowns that are confirmed, the slides, and the speed-ups."""
+        mean, whole = self.mean, self.mean[self.seen.ends]
+        confirmed = [
+            gap
+            for gap in suspects
+            if gap in self._on_trial and self._is_established(gap) and not self._is_near(gap)
+            if self.comparison(gap).worse[0]
+        ]
+        self._steep = min(_SLIDE_STEP, _SLIDE_PART * whole)
+        steep = [gap for gap in confirmed if mean[gap] >= self._steep]
+        self._sliding = [*self._dissolved(), *self._sloping(steep)]
+        confirmed = [gap for gap in confirmed if gap in steep or not self.slides(gap)]
+        self._minor = min(max((mean[gap] for gap in confirmed), default=-math.inf), whole) / 2
+        self.slowdowns = [
+            gap for gap in confirmed if mean[gap] > self._minor or self.large[gap] >= _MINOR_BLAMED
+        ]
+        gains = [gap for gap in self._on_trial if self._compared(gap, self.risk).better[0]]
+        losing = (gap for gap in self.gaps if self.slides(gap) or self._is_established(gap))
+        beside = sum(mean[gap] for gap in losing if gap not in self.slowdowns)
+        smallest = max(self.min_loss, _RESOLVED * self.tree.grid.step)
+        self.speed_ups = SpeedUps(self.seen, self.tree, self.slowdowns, gains, beside, smallest)
+        self.cancelled = self.speed_ups.cancelled()
+
+    def _choose(self, rest: list[Span]) -> None:
+        """Sets the gaps that are open, with the most pressing first, and the focus."""
+        ends, losses = self.seen.ends, self._worth_working_on(rest)
+        gains = sorted(self.speed_ups.open, key=self.speed_ups.chance.__getitem__, reverse=True)
+        plain = [gap for gap in losses[:1] if self._is_established(gap)]  # blame comes first
+        self.open = list(dict.fromkeys([*plain, *gains, *losses])) or self._steepest(rest)
+        if not self.ends_differ and ends not in self.gaps:
+            self.open = [] if self.slowdowns else self._plainer_than_the_ends(losses)
+        self.focus = self.open[0] if self.open and self.seen.count(ends) >= _PAIRS_TO_START else ends
+
+    def comparison(self, span: Span) -> Comparison:
+        is_on_trial = span != self.seen.ends and span in self._on_trial
+        return self._compared(span, self.risk / (len(self._on_trial) if is_on_trial else 1))
+
+    def _compared(self, span: Span, risk: float) -> Comparison:
+        return self.seen.comparison(span, self.min_loss, risk)
 
     def slides(self, gap: Span) -> bool:
-        return any(low <= gap[0] and gap[1] <= high for low, high in self.sliding)
+        return any(low <= gap[0] and gap[1] <= high for low, high in self._sliding)
 
     def likely(self) -> list[Span]:
         """The open gaps that more likely than not hold what is sought in them."""
-        return [gap for gap in self.open if self._holds(gap) >= LIKELY]
+        return [gap for gap in self.open if self._holds(gap) >= _LIKELY]
 
     def _holds(self, gap: Span) -> float:
-        return self.mending.chance[gap] if gap in self.mending.open else self.real[gap]
+        return self.speed_ups.chance[gap] if gap in self.speed_ups.open else self.real[gap]
 
     def can_cut(self, doubt: float) -> bool:
         """Whether to try a new candidate in the focus, accepting this chance that it is flat."""
         gap = self.focus
-        if gap not in self.open or not holes(gap, self.ledger.skips) or self._near_line(gap):
+        if gap not in self.open or not holes(gap, self.seen.skips) or self._is_near(gap):
             return False
-        if gap == self.ledger.ends:
-            is_worth_a_look = self.real[gap] >= 1 - LOOKING * doubt and self.large[gap] >= LIKELY
-            is_worth_a_look &= not self.line and self.spread > self.least
-            return self.duels(gap) >= DUELS_TO_START and (self._established(gap) or is_worth_a_look)
-        return self._holds(gap) >= 1 - doubt
+        if gap != self.seen.ends:
+            return self._holds(gap) >= 1 - doubt
+        is_worth_a_look = self.real[gap] >= 1 - _LOOKING * doubt and self.large[gap] >= _LIKELY
+        is_worth_a_look &= not self.threshold and self.spread > self.min_loss
+        return self.ends_differ or (is_worth_a_look and self.seen.count(gap) >= _PAIRS_TO_START)
 
-    def _established(self, span: Span) -> bool:
-        return self.real[span] >= 1 - self.risk / 2 and self.large[span] >= LIKELY
+    def _is_established(self, span: Span) -> bool:
+        return self.real[span] >= 1 - self.risk / 2 and self.large[span] >= _LIKELY
 
-    def _near_line(self, gap: Span) -> bool:
-        heights, runs = self._heights, self.ledger.runs
-        return bool(heights) and any(is_near(heights[i], runs[i], self.spread) for i in gap)
+    def _is_near(self, gap: Span) -> bool:
+        room, runs = self._headroom, self.seen.runs
+        return bool(room) and any(threshold.is_near(room[i], runs[i], self.spread) for i in gap)
 
     def _suspects(self) -> list[Span]:
-        """The gaps that may hold a step; with a fixed line, only the last that crosses it."""
-        if not self._heights:
-            return self.gaps if self._ready else []
-        heights, gaps = self._heights, [gap for gap in self.gaps if self.large[gap] >= DISMISSED]
-        misses = {gap: max(0.0, -heights[gap[0]], heights[gap[1]]) for gap in gaps}
+        """The gaps that may hold a slowdown; with a threshold, only the one that crosses it."""
+        if not self._headroom:
+            return self.gaps if self._is_ready else []
+        room, gaps = self._headroom, [gap for gap in self.gaps if self.large[gap] >= DISMISSED]
+        misses = {gap: max(0.0, -room[gap[0]], room[gap[1]]) for gap in gaps}
         near = [gap for gap, miss in misses.items() if miss <= self.spread + self.tree.grid.step]
         return sorted(near, key=misses.__getitem__)[:1]
 
-    def _confirmation(self, gap: Span) -> float:
-        """The confidence in a gap that can't be cut and has a step on fresh runs, or else 0."""
-        fresh = self.ledger.fresh.get(gap, [])
-        if len(fresh) < DUELS_TO_CONFIRM or not self._established(gap):
-            return 0.0
-        if holes(gap, self.ledger.skips) or self._near_line(gap):
-            return 0.0
-        half = self.mean[gap] / 2
-        odds = odds_of_step(fresh, half, self.ledger.noise.chance_of(half))
-        return min(self.real[gap], 1 - 1 / odds) if odds * self.risk >= self._on_trial else 0.0
-
     def _worth_working_on(self, gaps: list[Span]) -> list[Span]:
-        """Likely steps come first, and of those the narrowest, so that one is followed down."""
-        if self.culprits or self.sliding:
-            floor = self._steep if self.sliding else 0.0
-            size = max(LARGE * self.least, RESOLVED * self.tree.grid.step, floor)
+        """Likely losses come first, and of those the narrowest, so that one is followed down."""
+        if self.slowdowns or self._sliding:
+            floor = self._steep if self._sliding else 0.0
+            size = max(LARGE * self.min_loss, _RESOLVED * self.tree.grid.step, floor)
             gaps = self._standing_out(gaps, size)
         else:
             gaps = [gap for gap in gaps if self.large[gap] >= DISMISSED]
         return sorted(
             gaps,
-            key=lambda gap: (min(self.real[gap], LIKELY), self.mean[gap] / (gap[1] - gap[0]) ** 2),
+            key=lambda gap: (min(self.real[gap], _LIKELY), self.mean[gap] / (gap[1] - gap[0]) ** 2),
             reverse=True,
         )
 
     def _plainer_than_the_ends(self, gaps: list[Span]) -> list[Span]:
-        """One duel that shows such a step, or such a rise, may be a stall, so it gets another."""
-        size = PLAINER * max(self.mean[self.ledger.ends], self.spread, self.least)
-        chances, drops = self.tree.chances(size), self.ledger.drops
-        seen = [gap for gap in self.gaps if self.duels(gap) == 1 and abs(drops[gap][0]) > size]
-        return [gap for gap in gaps if chances[gap] >= WORTH_A_DUEL] or seen
+        """One pair that shows such a loss, or such a gain, may be a stall, so it gets another."""
+        size = PLAINER * max(self.mean[self.seen.ends], self.spread, self.min_loss)
+        chances, losses = self.tree.chances(size), self.seen.losses
+        once = [gap for gap in self.gaps if self.seen.count(gap) == 1 and abs(losses[gap][0]) > size]
+        return [gap for gap in gaps if chances[gap] >= _WORTH_A_PAIR] or once
 
     def _standing_out(self, gaps: list[Span], size: float) -> list[Span]:
         """The gaps that may hold a part, of at least this size, of what is still unexplained."""
-        known = [*self.culprits, *self.mending.found]
-        left = self.mean[self.ledger.ends] - sum(self.mean[gap] for gap in known)
+        known = [*self.slowdowns, *self.speed_ups.found]
+        left = self.mean[self.seen.ends] - sum(self.mean[gap] for gap in known)
         chances = self.tree.chances
         faint, plain = chances(size), chances(max(size, self.spread))
         major = chances(max(2 * size, self._minor))
         return [
             gap
             for gap in gaps
-            if (faint[gap] >= LIKELY and left >= size / 2)
-            or (left > 0 and (plain[gap] >= OVERLOOKED or major[gap] >= MAJOR_OVERLOOKED))
-            if self.duels(gap) < (MOST_DUELS if self.mean[gap] > self._minor else MOST_MINOR_DUELS)
+            if (faint[gap] >= _LIKELY and left >= size / 2)
+            or (left > 0 and (plain[gap] >= _OVERLOOKED or major[gap] >= _MAJOR_OVERLOOKED))
+            if self.seen.count(gap)
+            < (MOST_PAIRS if self.mean[gap] > self._minor else _MOST_MINOR_PAIRS)
         ]
 
-    def _to_check(self, gaps: list[Span]) -> list[Span]:
-        """The steepest of a would-be slide: an error can last some duels, and shrink a step."""
-        ends = self.ledger.ends
-        if self.culprits or not gaps or not self._established(ends):
+    def _steepest(self, gaps: list[Span]) -> list[Span]:
+        """The steepest gap of a would-be slide, since noise may have shrunk a single slowdown."""
+        ends = self.seen.ends
+        if self.slowdowns or not gaps or not self.ends_differ:
             return []
         gap = max(gaps, key=self.mean.__getitem__)
-        is_steep = self.mean[gap] >= SLIDE_PART * self.mean[ends]
-        return [gap] if is_steep and self.duels(gap) < DUELS_TO_DISSOLVE else []
+        is_steep = self.mean[gap] >= _SLIDE_PART * self.mean[ends]
+        return [gap] if is_steep and self.seen.count(gap) < _PAIRS_TO_DISSOLVE else []
 
     def _dissolved(self) -> list[Span]:
-        """The brackets with a drop that matters, made of steps that don't."""
+        """The ranges with a loss that matters, made of losses that don't."""
         largest = dict(self.large)
         for span, (left, right) in reversed(self.tree.halves.items()):
             largest[span] = max(largest[left], largest[right])
-        doubt = DISMISSED_IN_SLIDE if self.tree.scattered else DISMISSED
-        return [s for s in self.tree.halves if largest[s] < doubt and self._established(s)]
+        doubt = _DISMISSED_IN_SLIDE if self.tree.is_scattered else DISMISSED
+        return [s for s in self.tree.halves if largest[s] < doubt and self._is_established(s)]
 
-    def _sloping(self, steps: Collection[Span]) -> list[Span]:
-        """The stretches between these steps in which no cut has found level ground."""
-        rows = groupby(self.gaps, lambda gap: self.real[gap] >= LIKELY and gap not in steps)
+    def _sloping(self, slowdowns: Collection[Span]) -> list[Span]:
+        """The stretches between these slowdowns in which no cut has found level ground."""
+        rows = groupby(self.gaps, lambda gap: self.real[gap] >= _LIKELY and gap not in slowdowns)
         found = []
-        for gaps in (list(row) for falls, row in rows if falls):
-            drops = [self.mean[gap] for gap in gaps]
-            if len(gaps) >= IN_A_ROW and sum(drops) >= MANY * min(drops):
+        for gaps in (list(row) for loses, row in rows if loses):
+            losses = [self.mean[gap] for gap in gaps]
+            if len(gaps) >= _IN_A_ROW and sum(losses) >= _MANY * min(losses):
                 found.append((gaps[0][0], gaps[-1][1]))
         return found
 
-    def _obstacle(self) -> tuple[Verdict, str] | None:
-        """The verdict and its reason, if the ends give nothing to search."""
-        ledger = self.ledger
-        if ledger.skips & set(ledger.ends):
-            return "inconclusive", "ends_unmeasurable"
-        if ledger.timeouts[0] >= max(2, ledger.runs[0] / 3):
-            return "inconclusive", "good_end_times_out"
-        if self.line and not self.line.separates:
-            if self._cleared():
-                return "no_regression", "threshold_outside_ends"
-            if self._established(ledger.ends) or self.duels(ledger.ends) >= MOST_CHECKING_DUELS:
-                return "inconclusive", "threshold_outside_ends"
-        return None
+    def _obstacle(self) -> Ending | None:
+        """Why the ends give nothing to search, if they don't."""
+        ends = self.seen.ends
+        if self.seen.skips.intersection(ends):
+            return "end_fails"
+        return "threshold_outside_ends" if self.threshold and not self._is_ready else None
 
-    def _finding(self) -> tuple[Verdict | None, str]:
-        """The verdict and its reason, or no verdict while there is more to do."""
-        ends = self.ledger.ends
-        spent = self.ledger.count >= MOST_RUNS or self.duels(self.focus) >= MOST_DUELS
-        if self.culprits and self.ends_differ:
-            # What is unexplained is the ends less the steps, so they deserve as many duels.
-            due = min(MOST_CHECKING_DUELS, max(len(self.ledger.fresh[g]) for g in self.culprits))
-            is_explained = len(self.culprits) == len(self.gaps) or self.duels(ends) >= due
-            if spent or (not self.open and is_explained):
-                if not (live := self.culprits.keys() - self.mended):
-                    return ("inconclusive", "too_noisy") if spent else ("gradual", "")
-                pinned = all(high - low == 1 for low, high in live)
-                return "culprit" if pinned else "range", ""
-        elif self._ready and self._cleared() and self.likely() in ([], [ends]):
-            return "no_regression", ""
-        elif self._ready and not self.open and self._established(ends):
-            return "gradual", ""
-        return ("inconclusive", "too_noisy") if spent else (None, "")
-
-    def _cleared(self) -> bool:
-        """Whether a drop of the least size that matters is ruled out between the ends."""
-        drops = self.ledger.drops.get(self.ledger.ends, [])
-        by_model = self.tree.odds_against(self.least) >= 2 / self.risk
-        return by_model and mostly_below(drops, self.least, self.risk)
+    def _finding(self) -> Ending | None:
+        seen, ends = self.seen, self.seen.ends
+        is_spent = seen.runs.total() >= _MOST_RUNS or seen.count(self.focus) >= MOST_PAIRS
+        if self.slowdowns and self.ends_differ:
+            # What is unexplained is the ends less the slowdowns, so they deserve as many pairs.
+            due = min(_MOST_SIZING_PAIRS, max(map(seen.count, self.slowdowns)))
+            if is_spent or (not self.open and seen.count(ends) >= due):
+                if self.slowdowns != sorted(self.cancelled):
+                    return "found"
+                return "too_noisy" if is_spent else "slide"
+        elif self._is_ready and self.comparison(ends).not_worse[0]:
+            if not self.ends_differ or self.likely() in ([], [ends]):
+                return "cleared"
+        elif self._is_ready and not self.open and self.ends_differ and ends not in self.gaps:
+            return "slide"
+        return "too_noisy" if is_spent else None

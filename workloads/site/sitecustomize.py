@@ -4,7 +4,6 @@ MXBISECT_PROBE names a file that gets a line with the folder of each `mxnet` imp
 MXBISECT_PROFILE names a folder that gets a profile from each process.
 MXBISECT_QUEUES names a file that is made if a package which queues its work is imported.
 MXBISECT_CLOCKS names a file for _mxbisect_clock.py.
-MXBISECT_CONTACTS names one for _mxbisect_contacts.py.
 MXBISECT_TREE turns on _mxbisect_imports.py.
 """
 
@@ -21,8 +20,6 @@ _CLOCKS = os.environ.get("MXBISECT_CLOCKS")
 _QUEUES = os.environ.get("MXBISECT_QUEUES")
 if _CLOCKS:
     __import__("_mxbisect_clock").start(_CLOCKS)
-if os.environ.get("MXBISECT_CONTACTS"):
-    __import__("_mxbisect_contacts").start(os.environ["MXBISECT_CONTACTS"])
 
 
 def _append(path, line):

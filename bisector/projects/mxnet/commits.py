@@ -70,8 +70,8 @@ class MxnetCommits(Commits):
         )
         return self._fitted(self.era.new if is_new else self.toolchain)
 
-    def line(self, revs: Sequence[str]) -> list[Candidate]:
-        line, last = super().line(revs), self._toolchain(revs[-1])
+    def line(self, revs: Sequence[str], every: bool = False) -> list[Candidate]:
+        line, last = super().line(revs, every), self._toolchain(revs[-1])
         if line[0].toolchain == last or last != self._fitted(self.era.new):
             return line
         at = bisect.bisect_left(line, True, lo=1, key=lambda c: self._toolchain(c.rev) == last)

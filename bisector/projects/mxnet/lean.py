@@ -76,18 +76,10 @@ class LeanCommits(Guess, Lean):
     def edition(self) -> tuple[str, ...]:
         return (*super().edition, *self._ways, *self._cold, "lean")
 
-    # Its kin.
-
     def plainer(self) -> "LeanCommits | None":
         if not self._ways:
             return None
         return LeanCommits(self._full, self._first, self._data, WAYS[1:] if self._cold else ())
-
-    def trimmed(self) -> "LeanCommits | None":
-        return TrimmedCommits(self) if self._ways else None
-
-    def quicker(self) -> "LeanCommits":
-        return self
 
     @property
     def awaits_samples(self) -> bool:
@@ -217,42 +209,6 @@ class LeanCommits(Guess, Lean):
     def _copy_of(self, candidate: Candidate) -> Path:
         plain = super()._copy_of(candidate)
         return plain.with_name(digest(plain.name, self.edition))
-
-
-class TrimmedCommits(LeanCommits):
-    """Real builds, but for the operator files that lean ones leave out.
-
-    Those are there, so that whatever their mere presence costs is measured. They are joined,
-    unoptimised and made for no data type. If one is run after all, the build is made whole.
-    """
-
-    def __init__(self, lean: LeanCommits) -> None:
-        super().__init__(lean._full, lean._first, lean._data, WAYS)
-        self._lean = lean
-
-    @property
-    def edition(self) -> tuple[str, ...]:
-        return (*self._full.edition, "trimmed")
-
-    def trimmed(self) -> None:
-        return None
-
-    def quicker(self) -> LeanCommits:
-        return self._lean
-
-    def _planned(self, candidate: Candidate, plan: LeanPlan) -> LeanRecipe:
-        lean = replace(super()._planned(candidate, plan), dropped=())
-        if not plan.ways:
-            return lean
-        cold = (lean_recipe.IDLE,) if "unoptimised" in plan.ways else ()
-        return replace(lean, idle=plan.dropped, only_idle=True, cold=cold, types=())
-
-    def adapt(self, candidate: Candidate, output: str) -> bool:
-        _, name, plan = self._as_built(candidate)
-        if plan.ways and LACKED_TYPE.search(output):
-            self._remember(name, msgspec.structs.replace(plan, ways=[]))
-            return True
-        return super().adapt(candidate, output)
 
 
 def _first_plan(operators: Operators, needs: LeanNeeds, ways: list[str]) -> LeanPlan:

@@ -44,13 +44,6 @@ class Mixable(MxnetCommits, StandIns):
         ready = [Library(lender, one) for one in dict.fromkeys([library, *spares])]
         return MixedCommits(self, ready) if len(pythons) > 1 else None
 
-    def differ_in_python_alone(self, stand_in: Source, pair: Sequence[Candidate]) -> bool:
-        if not isinstance(stand_in, MixedCommits):
-            return False
-        revs = pair[1].parent or pair[0].rev, pair[1].blame or pair[1].rev
-        libraries = {self.group(self.candidate(rev)) for rev in revs}
-        return len(libraries) == len(set(map(stand_in.library_of, pair))) == 1
-
 
 class MixedCommits(Guess):
     """Each commit's Python on the first library on which it runs: one of those that are ready, or
@@ -92,14 +85,6 @@ class MixedCommits(Guess):
 
     def group(self, candidate: Candidate) -> str:
         return digest(self.edition)
-
-    def _note_on(self, candidate: Candidate) -> str:
-        request = self.context.request
-        return f"mix-{digest(self.edition, candidate.rev, request.workload, request.param)}"
-
-    def library_of(self, candidate: Candidate) -> str:
-        """The one on which it last ran. A resumed search must know that too."""
-        return "".join(self.context.cache.remembered(self._note_on(candidate)) or [candidate.rev])
 
     def ready(self, candidate: Candidate) -> Install | Broken:
         library = self._tried[candidate.rev][-1]

@@ -1,0 +1,81 @@
+"""What is run, and the interface of whatever starts the processes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
+
+from bisector.candidates.source import Candidate, Source
+from bisector.core.cache import digest
+from bisector.core.events import Run
+from bisector.runners.base import Execute, Finished, Job
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to run the workload, on top of the request's own parameters and variables."""
+
+    data: str = "dummy"
+    params: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    label: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """One side of a comparison: a candidate, built by a source and run in one way."""
+
+    source: Source
+    candidate: Candidate
+    variant: Variant
+
+    @cached_property
+    def build(self) -> str:
+        """The name under which the journal keeps its runs, wherever on a line it may stand."""
+        source, one = self.source, self.candidate
+        made = replace(one, blame=None, parent=None, content=None, without=frozenset())
+        return digest(source.package, source.edition, made, sorted(one.without), asdict(self.variant))
+
+    def changed(self, **fields: object) -> "Arm":
+        """The same arm, with these fields of its candidate changed."""
+        return replace(self, candidate=replace(self.candidate, **fields))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Probed:
+    """How a run that isn't judged ended. It has no figures if it failed."""
+
+    figures: dict[str, float]
+    done: Finished | None = None
+    # The files that it took from elsewhere though its checkout has them, by the checkout's path.
+    borrowed: dict[str, str] = field(default_factory=dict)
+
+
+class CannotInterleave(Exception):
+    """Two copies of the workload don't work side by side."""
+
+
+class Executor(Protocol):
+    """A candidate's own fault comes back as a skipped Run, and the machine's as an exception."""
+
+    def build(self, arm: Arm) -> Run | None:
+        """Makes the arm ready to run. Returns a skipped run if it is broken."""
+
+    def run(self, arm: Arm, timeout: float) -> Run:
+        """Runs the user's whole command once. The first run journals a FirstReading."""
+
+    def can_interleave(self) -> bool:
+        """Whether the workload consists of steps, and two copies fit in memory."""
+
+    def interleave(self, arms: Sequence[Arm], timeout: float) -> list[Run]:
+        """Makes two complete runs that alternate step by step. Raises CannotInterleave."""
+
+    def probe(self, arm: Arm, around: Callable[[Job, Execute], object]) -> Probed:
+        """Makes a run for evidence. `around` executes the workload's job as it sees fit, while
+        the build is in place. The first job that it executes is the run."""
+
+    def trace(self, arm: Arm) -> Probed:
+        """Makes one attempt at a run for a check, and watches which files it reads."""
+
+    def forget(self, arm: Arm) -> None:
+        """Has the arm built anew the next time, if it failed."""

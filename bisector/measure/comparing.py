@@ -1,0 +1,251 @@
+"""The one loop that compares two builds: it makes pairs of runs until the comparison is decided.
+
+It always starts from the pairs that the journal has of the two builds, whoever asked for them.
+Where the workload allows, it interleaves the two builds' steps, which cancels most of the noise.
+That is a shortcut, so its finding counts only if ordinary runs lean the same way.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bisector.core.events import Run
+from bisector.core.records import BenchmarkRow, Metric
+from bisector.measure.arms import Arm
+from bisector.measure.benchmarks import MINOR_LOSS, Benchmark, appeared, costs_of, followed
+from bisector.measure.rounds import BuildFails, Measurer
+from bisector.projects.built_in import WALL
+from bisector.reading.reading import BARE_TIME
+from bisector.strategy.comparison import REAL, Comparison, Status, is_above
+from bisector.strategy.intervals import MOST_PAIRS, Flags, Loss
+
+Pair = tuple[Run, Run]
+
+# A slowdown of only some runs shows in many pairs alone, so those are made where they are cheap.
+_PAIRS_TO_CLEAR, _SECONDS_TO_CLEAR = 30, 30.0
+_MOST_BESIDE_A_LOSS = 40  # pairs, for a benchmark that looks level while another is worse
+_MOST_FOR_A_MINOR = 16  # for a minor figure that looks worse, or any that looks better
+_PAIRS_TO_GIVE_UP = 40  # after which a benchmark that would need far more than the most gets none
+_ORDINARY_PAIRS = 3  # before any is interleaved
+_STEADY = ("throughput", "latency", "latency_p95", "data_wait", "compute")  # measured by steps
+_START_UP = 0.005  # seconds by which two processes may differ, whatever they do
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is asked of two builds, and how much effort the answer may take."""
+
+    before: Arm
+    after: Arm
+    benchmarks: Sequence[Benchmark]
+    most_pairs: int = MOST_PAIRS
+    may_clear: bool = False  # "same" will be an answer, so slow runs must be ruled out too
+    is_two_sided: bool = False  # "same" also rules out a gain
+    is_sequential: bool = True  # false if the number of pairs was fixed beforehand
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The answer so far. `pairs` are those that it rests on, with the run of `before` first."""
+
+    question: Question
+    pairs: Sequence[Pair]
+    risk: float
+    seconds: float = 0.0  # of all the pairs of the two builds
+    is_interleaved: bool = False
+    failure: BuildFails | None = None
+
+    @cached_property
+    def result(self) -> Comparison:
+        benchmarks, runs = self.question.benchmarks, [run for pair in self.pairs for run in pair]
+        sides = slice(None, None, -1 if benchmarks[0].seeks_fix else 1)
+        costs = costs_of(runs, benchmarks).reshape(-1, 2, len(benchmarks))[:, sides]
+        attempts = np.reshape([float(run.attempts) for run in runs], (-1, 2))[:, sides]
+        min_loss = np.array([one.min_loss for one in benchmarks])
+        return Comparison(costs, min_loss, self.risk, attempts, self.question.is_sequential)
+
+    @property
+    def arms(self) -> tuple[Arm, Arm]:
+        return self.question.before, self.question.after
+
+    @cached_property
+    def is_minor(self) -> Flags:
+        return np.array([one.is_minor for one in self.question.benchmarks])
+
+    @cached_property
+    def _is_too_early_to_clear(self) -> bool:
+        is_early = len(self.pairs) < _PAIRS_TO_CLEAR and self.seconds < _SECONDS_TO_CLEAR
+        return self.question.may_clear and is_early and not self.result.worse[~self.is_minor].any()
+
+    @cached_property
+    def is_same(self) -> Flags:
+        result = self.result
+        if self._is_too_early_to_clear:
+            return np.zeros_like(result.worse)
+        return result.not_worse & (result.not_better if self.question.is_two_sided else True)
+
+    @cached_property
+    def due(self) -> Flags:
+        """The benchmarks for which more pairs should be made."""
+        result, count, most = self.result, len(self.pairs), self.question.most_pairs
+        looks_worse, looks_better = (sign * result.typical >= result.min_loss for sign in (1, -1))
+        limit = np.where(looks_worse | ~result.worse.any(), most, min(most, _MOST_BESIDE_A_LOSS))
+        is_hopeless = (count >= _PAIRS_TO_GIVE_UP) & (result.pairs_needed > 3 * limit)
+        is_cleared = self.is_same | (result.better & self.question.is_two_sided)
+        main = ~is_cleared & ~is_hopeless & ((count < limit) | self._is_too_early_to_clear)
+        main &= ~self.is_minor & (2 * result.pairs >= count)
+        is_lone = self.is_minor & looks_worse | ~self.is_minor & looks_better & ~result.better
+        due: Flags = ~result.worse & (main | is_lone & (count < min(most, _MOST_FOR_A_MINOR)))
+        return due & (not self.failure) & (count < MOST_PAIRS)
+
+    def status(self, at: int = 0) -> Status:
+        status = self.result.status(at)
+        return "undecided" if status == "same" and not self.is_same[at] else status
+
+    def loss(self, at: int = 0) -> Loss | None:
+        return self.result.loss(at) if self.result.pairs[at] else None
+
+    def runs(self, side: int) -> list[Run]:
+        """Those of one side that gave a value."""
+        return [pair[side] for pair in self.pairs if pair[side].value]
+
+    def row(self, at: int) -> BenchmarkRow:
+        one, status = self.question.benchmarks[at], self.status(at)
+        row = plain_row(one.metric, self.runs(0), self.runs(1))
+        if self.result.pairs[at] > 1:
+            change = one.change(self.result.loss(at))
+            row["change"], row["interval"] = change.change, list(change.interval)
+            row["status"] = "same" if status == "same" else "unsettled"
+        if status in ("worse", "better"):
+            row["status"] = "slower" if (status == "worse") != one.seeks_fix else "faster"
+        return row
+
+
+def plain_row(metric: Metric, before: Sequence[Run], after: Sequence[Run]) -> BenchmarkRow:
+    """A row with the medians, and with the status that is plain where no ratio can be taken."""
+    old, new = map(Benchmark(metric, 0.0).median, (before, after))
+    row = BenchmarkRow(
+        name=metric.name,
+        status="unsettled",
+        change=None,
+        interval=None,
+        unit=metric.unit,
+        higher_is_better=metric.higher_is_better,
+        before=old,
+        after=new,
+    )
+    if old is None or new is None:
+        row["status"] = "missing" if new is None else "new"
+    elif old == new == 0:
+        row["status"] = "same"
+    elif not (old and new):
+        row["status"] = "faster" if (new > old) == metric.higher_is_better else "slower"
+    return row
+
+
+def table(measurer: Measurer, found: Compared) -> list[BenchmarkRow]:
+    """A row for every benchmark. A minor figure has one only if it got worse."""
+    before, after = found.runs(0), found.runs(1)
+    shown = np.flatnonzero(~found.is_minor | found.result.worse) if found.pairs else ()
+    others = appeared(measurer.journal, measurer.request, [*before, *after])
+    return [*map(found.row, shown), *(plain_row(metric, before, after) for metric in others)]
+
+
+def judge(measurer: Measurer, question: Question) -> Compared:
+    """What the journal's pairs show, without making a run."""
+    ordinary, interleaved = _by_kind(measurer, question)
+    if not (interleaved and ordinary.due.any()) or interleaved.due.any():
+        return ordinary
+    is_worse, typical = interleaved.result.worse, ordinary.result.typical
+    leans = np.where(is_worse, typical > REAL * ordinary.result.min_loss, typical < ordinary.result.min_loss)
+    leans &= is_worse | ~ordinary.result.has_lone_slow_runs
+    return interleaved if (leans | ordinary.is_minor).all() else ordinary
+
+
+def _by_kind(measurer: Measurer, question: Question) -> tuple[Compared, Compared | None]:
+    pairs = measurer.journal.pairs(question.before.build, question.after.build)
+    seconds = sum(run.seconds for pair in pairs for run in pair)
+    risk = 1 - measurer.request.confidence
+    ordinary = Compared(question, [pair for pair in pairs if not pair[0].is_interleaved], risk, seconds)
+    is_steady = all(one.name in _STEADY or one.is_minor for one in question.benchmarks)
+    if not (is_steady and len(ordinary.pairs) >= _ORDINARY_PAIRS and measurer.can_interleave()):
+        return ordinary, None
+    others = [pair for pair in pairs if pair[0].is_interleaved]
+    return ordinary, replace(ordinary, pairs=others, is_interleaved=True)
+
+
+def _wants_interleaving(measurer: Measurer, question: Question) -> bool:
+    """Not while the ordinary runs of the two builds keep apart, since those will soon decide."""
+    ordinary, interleaved = _by_kind(measurer, question)
+    has_hung = any(run.status == "timed_out" for pair in ordinary.pairs for run in pair)
+    if has_hung or not (interleaved and interleaved.due.any()):
+        return False
+    return measurer.request.pairing == "turns" or not ordinary.result.keeps_apart.any()
+
+
+def compare(
+    measurer: Measurer, question: Question, is_enough: Callable[[Compared], object] = lambda _: False
+) -> Compared:
+    """Makes pairs until every benchmark is decided, or more would be no use, or `is_enough`."""
+    while (found := judge(measurer, question)).due.any():
+        if is_enough(found):
+            break
+        _show(measurer, found)
+        arms, interleaved = (question.before, question.after), _wants_interleaving(measurer, question)
+        if failure := measurer.run(arms, required=arms, interleaved=interleaved):
+            return replace(found, failure=failure)
+    ordinary, interleaved = _by_kind(measurer, question)
+    if interleaved and {interleaved.status(), ordinary.status()} == {"worse", "same"}:
+        raise measurer.end_interleaving("ordinary runs gave another result")
+    return found
+
+
+def _show(measurer: Measurer, found: Compared) -> None:
+    count, seconds = len(found.pairs), None
+    if count > _ORDINARY_PAIRS:  # until then, an estimate would be mostly noise
+        needed = max(found.result.pairs_needed[found.due].max(), _ORDINARY_PAIRS + count)
+        seconds = (min(needed, found.question.most_pairs) - count) * found.seconds / count
+    measurer.progress.asking("", seconds)
+
+
+def choose_benchmarks(measurer: Measurer, before: Arm, after: Arm) -> list[Benchmark] | BuildFails:
+    """What is to be judged between these two builds, after a first pair of runs.
+
+    A number without a unit is a time if the whole process grows and shrinks with it.
+    """
+    journal, request = measurer.journal, measurer.request
+    fast = after if request.find == "fix" else before  # which then sets the time limit
+    for arms in ([fast], [before, after]):
+        is_known = journal.pairs(before.build, after.build) if arms[1:] else journal.reading()
+        if not is_known and (failure := measurer.run(arms, required=arms)):
+            return failure
+    benchmarks = followed(journal, request, journal.pairs(before.build, after.build)[0])
+    if BARE_TIME not in journal.metrics[1:] or not (first := journal.reading()) or not first.guessed:
+        return benchmarks
+    both = [Benchmark.of(BARE_TIME, request), Benchmark(WALL, MINOR_LOSS, request.find == "fix")]
+    found = compare(measurer, Question(before, after, both, most_pairs=12, is_two_sided=True), _is_level)
+    old, new = (both[1].median(found.runs(side)) or 0.0 for side in (0, 1))
+    if found.status(0) == found.status(1) in ("worse", "better") and abs(new - old) > _START_UP:
+        journal.note("The whole process grows and shrinks with that number, so it is a time.")
+        return [both[0], *benchmarks[1:]]
+    return benchmarks
+
+
+def _is_level(found: Compared) -> bool:
+    return found.status() == "same"
+
+
+def compare_values(pairs: Sequence[tuple[float, float]], min_loss: float, risk: float) -> Status:
+    """Whether the second cost of these pairs is higher, for runs that the journal doesn't have."""
+    return Comparison.of(np.log(pairs).tolist(), min_loss, risk).status()
+
+
+def is_worse_than(measurer: Measurer, runs: Sequence[Run], threshold: float) -> bool | None:
+    """Whether these runs are on the bad side of a fixed threshold; None if that needs more."""
+    sign = -1 if measurer.journal.metric().higher_is_better else 1
+    limit = sign * math.log(threshold)
+    costs = [sign * math.log(run.value) if run.value else limit + math.log(2) for run in runs]
+    return is_above(costs, limit, 1 - measurer.request.confidence)

@@ -1,0 +1,102 @@
+"""The search's work queue: a tree of ranges, each refined into a line whose regressions are
+ranges in turn. No I/O."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from bisector.candidates.source import Candidate
+from bisector.core.records import Cause
+from bisector.measure.arms import Arm
+from bisector.narrow.bisection import Bisection
+from bisector.narrow.lines import Findings, Line, Regression
+
+
+@dataclass(frozen=True)
+class Blamed:
+    """The regression is a culprit. A check may give it another cause, or other candidates."""
+
+    cause: Cause | None = None
+    among: tuple[Candidate, ...] = ()
+    speed_up: Regression | None = None  # where a part of it is undone
+
+
+@dataclass(frozen=True)
+class Undone:
+    """The regression is real, but it is no difference between the ends."""
+
+    speed_up: Regression
+    came_first: bool  # so the regression only takes back what the good end never had
+
+
+@dataclass(frozen=True)
+class Doubted:
+    """The runs don't mean what they seem to."""
+
+    why: str
+
+
+@dataclass(frozen=True)
+class Refuted:
+    """A shortcut found the regression, and the plain experiment doesn't show it."""
+
+
+Ruling = Blamed | Undone | Doubted | Refuted
+
+
+@dataclass(eq=False)
+class Range:
+    """The two ends of the search, or a regression that was found between them.
+
+    It tries its `alternatives` in order until one line explains it. If none does, it gets a
+    `ruling`. Either way it is then closed.
+    """
+
+    regression: Regression | None = None
+    parent: "Range | None" = None
+    alternatives: Iterator[Line] | None = None
+    line: Line | None = None  # the alternative that is being tried, or was tried last
+    bisection: Bisection | None = None  # of that line, unless the line has been given up
+    found: Findings = field(default_factory=Findings)
+    inner: "list[Range]" = field(default_factory=list)
+    was_refuted: bool = False  # which is why that line was given up
+    undoings: list[tuple[Arm, Arm]] = field(default_factory=list)  # where its lines went
+    ruling: Ruling | None = None
+    is_closed: bool = False
+
+    def fill(self, found: Findings) -> None:
+        """Makes a range of each regression. One that was there already keeps its state."""
+        self.found = self.line.keep(found) if self.line and self.line.keep else found
+        known, self.inner = {_identity(one.regression): one for one in self.inner}, []
+        for regression in self.found.regressions:
+            self.inner.append(known.get(_identity(regression)) or Range(parent=self))
+            self.inner[-1].regression = regression
+
+    def give_up_line(self, was_refuted: bool = False) -> None:
+        self.bisection, self.inner, self.was_refuted = None, [], was_refuted
+        self.found = self.found.emptied()
+
+    def walk(self) -> "Iterator[Range]":
+        """All inside it, the largest first, and then itself. That is the order of the work."""
+        for one in sorted(self.inner, key=lambda one: -one.regression.size if one.regression else 0):
+            yield from one.walk()
+        yield self
+
+    def around(self) -> "list[Range]":
+        """The ranges that hold it, the nearest first."""
+        return [self.parent, *self.parent.around()] if self.parent else []
+
+    def route(self) -> list[str]:
+        """The commits from the good end to the bad end, by way of this range's own line."""
+        assert self.parent and self.parent.line
+        revs, parent = list(self.parent.line.route), self.parent
+        if not (parent.regression and parent.regression.line.route):
+            return revs
+        outer = parent.route()
+        before = outer[: outer.index(revs[0])] if revs[0] in outer else []
+        # A merged branch joins the outer line at the merge.
+        after = outer.index(revs[-1]) + 1 if revs[-1] in outer else outer.index(parent.regression.sides[1])
+        return [*before, *revs, *outer[after:]]
+
+
+def _identity(one: Regression | None) -> object:
+    return one and (one.low, one.high, one.cancelled_by and one.cancelled_by.low)
