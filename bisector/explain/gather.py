@@ -1,50 +1,87 @@
 """Runs the steps of evidence. One that fails is reported as such, and the verdict stands."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
-from bisector.core.errors import Cancelled
+from bisector.candidates.source import Candidate, like
+from bisector.core.errors import Cancelled, StartOver
 from bisector.core.events import Explained
 from bisector.core.evidence import Gathered, evidence
+from bisector.core.records import Cause
 from bisector.explain import experiments, imports, lines, reproducer, scaling, switches, where
+from bisector.measure.rounds import BuildFails
 from bisector.narrow import profiling
-from bisector.narrow.findings import Step
-from bisector.narrow.lean_first import on_lean_builds
+from bisector.narrow.breakdown import Part
+from bisector.narrow.lines import Regression
 from bisector.narrow.profiling import BothSides
-from bisector.narrow.suite import Blamed
-from bisector.narrow.task import EndFails, Task
+from bisector.narrow.ranges import Blamed
+from bisector.narrow.suite import Culprit
+from bisector.narrow.task import Task
 
 _MOST_CULPRITS = 3
 _BUILDING = ("submodule", "lines", "revert")  # these make commits of their own
+# Where only some runs are slow, the few runs that any other step looks at would show nothing.
+_FOR_SLOW_RUNS = (*_BUILDING, "features")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Ruled(Regression):
+    """A regression with the cause and the candidates that the report gives it."""
+
+    ruling: Blamed
+    is_one_commit: bool
+
+    @staticmethod
+    def of(part: Part) -> "_Ruled":
+        ruling = part.range and part.range.ruling
+        return _Ruled(
+            **{field.name: getattr(part.regression, field.name) for field in fields(Regression)},
+            ruling=ruling if isinstance(ruling, Blamed) else Blamed(),
+            is_one_commit=part.is_one_commit,
+        )
+
+    @property
+    def blamed(self) -> list[str]:
+        return [one.blame for one in self.ruling.among if one.blame] or super().blamed
+
+    @property
+    def commit(self) -> str | None:
+        is_its_own = self.is_one_commit and self.blamed == super().blamed
+        return super().commit if is_its_own else None
+
+    @property
+    def cause(self) -> Cause:
+        return self.ruling.cause or super().cause
 
 
 class Inquiry(NamedTuple):
     """A step of evidence. If it applies, its purpose is said before it is begun."""
 
     name: str
-    applies: Callable[[Task, Step], object]
-    work: Callable[[Task, Step], Gathered]
+    applies: Callable[[Task, Regression], object]
+    work: Callable[[Task, Regression], Gathered]
     purpose: str = ""
 
 
-def _is_memory(task: Task, step: Step) -> bool:
-    return BothSides.of(task, step).is_memory
+def _is_memory(task: Task, culprit: Regression) -> bool:
+    return BothSides.of(task, culprit).is_memory
 
 
-def _is_time(task: Task, step: Step) -> bool:
-    return not _is_memory(task, step)
+def _is_time(task: Task, culprit: Regression) -> bool:
+    return not _is_memory(task, culprit)
 
 
-def _is_native(task: Task, step: Step) -> bool:
-    return _is_time(task, step) and step.source.is_native(step.after)
+def _is_native(task: Task, culprit: Regression) -> bool:
+    return _is_time(task, culprit) and culprit.source.is_native(culprit.after)
 
 
-def _uses_gpu(task: Task, step: Step) -> bool:
-    return _is_time(task, step) and profiling.gpu_driver(task) is not None
+def _uses_gpu(task: Task, culprit: Regression) -> bool:
+    return _is_time(task, culprit) and profiling.gpu_driver(task) is not None
 
 
-def _is_one_commit(_: Task, step: Step) -> bool:
-    return bool(step.commit)
+def _is_one_commit(_: Task, culprit: Regression) -> bool:
+    return bool(culprit.commit)
 
 
 # fmt: off
@@ -76,34 +113,58 @@ _FOR_THE_LARGEST = Inquiry("switches", switches.applies, switches.try_all,
 # fmt: on
 
 
-def explain(task: Task, culprits: list[Blamed]) -> None:
+def explain(task: Task, culprits: list[Culprit]) -> None:
     """Each culprit's evidence is about the benchmark for which it was found."""
-    largest = sorted(culprits, key=lambda one: -one.step.share)[:_MOST_CULPRITS]
-    asked = [(one, inquiry, len(culprits) > 1) for one in largest for inquiry in _FOR_EACH]
-    for one, inquiry, named in [*asked, (largest[0], _FOR_THE_LARGEST, False)]:
-        with task.journal.judging(task.journal.chosen and one.metric.name):
-            _gather(task.about(one.step.project), one.step, inquiry, named)
+    largest = []
+    for one in sorted(culprits, key=lambda one: -one.part.share)[:_MOST_CULPRITS]:
+        culprit = _Ruled.of(one.part)
+        about = task.about(culprit.line.project, one.breakdown.benchmark)
+        if all(map(about.runs, culprit.arms)):
+            largest.append((about, culprit))
+        elif task.request.evidence:
+            task.journal.note(
+                f"No evidence was gathered for {culprit.after.name}, since the runs on its slow "
+                "side don't finish."
+            )
+    for about, culprit in largest:
+        for inquiry in _FOR_EACH:
+            _gather(about, culprit, inquiry, named=len(culprits) > 1)
+    if largest:
+        _gather(*largest[0], _FOR_THE_LARGEST, named=False)
 
 
-def _gather(task: Task, step: Step, inquiry: Inquiry, named: bool) -> None:
-    culprit, name = step.blamed[-1], inquiry.name
+def _on_stand_in(culprit: Regression) -> Regression:
+    """For evidence that takes many builds: the culprit on the cheaper ones that first showed it."""
+    line = culprit.line
+    if not (source := line.stand_in):
+        return culprit
+
+    def moved(candidate: Candidate) -> Candidate:
+        return like(candidate, source.candidate(candidate.rev))
+
+    candidates, tip = [*map(moved, line.candidates)], (moved(culprit.tip), culprit.tip_cost)
+    return replace(culprit, line=replace(line, source=source, candidates=candidates, tip=tip))
+
+
+def _gather(task: Task, culprit: Regression, inquiry: Inquiry, named: bool) -> None:
+    rev, name = culprit.blamed[-1], inquiry.name
     done = [(event.culprit, event.step) for event in task.journal.of(Explained) if not event.failed]
-    if name not in task.request.evidence or (culprit, name) in done:
+    if name not in task.request.evidence or (rev, name) in done:
+        return
+    if culprit.slow_runs and name not in _FOR_SLOW_RUNS:
         return
     failed = False
     try:
-        if not inquiry.applies(task, step):
+        if not inquiry.applies(task, culprit):
             return
         if inquiry.purpose:
             task.progress.say(f"Evidence: {inquiry.purpose}.")
-        result = inquiry.work(task, on_lean_builds(step) if name in _BUILDING else step)
-    except Cancelled:
+        result = inquiry.work(task, _on_stand_in(culprit) if name in _BUILDING else culprit)
+    except (Cancelled, StartOver):
         raise
     except Exception as error:  # whatever went wrong here, hours of search must not be lost to it
-        cause = error.cause if isinstance(error, EndFails) else str(error).partition("\n")[0]
+        cause = error.cause if isinstance(error, BuildFails) else str(error).partition("\n")[0]
         result, failed = Gathered([evidence(name, cause or repr(error), "failed")]), True
     for item in result.items if named else ():
-        item["title"] += f" ({step.after.name})"
-    task.journal.add(
-        Explained(culprit, name, result.items, result.facts, failed or result.unfinished)
-    )
+        item["title"] += f" ({culprit.after.name})"
+    task.journal.add(Explained(rev, name, result.items, result.facts, failed or result.unfinished))

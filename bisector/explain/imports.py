@@ -7,7 +7,7 @@ from bisector.core.events import Explained
 from bisector.core.evidence import Gathered, evidence
 from bisector.explain.sides import runs_beside
 from bisector.narrow import profiling
-from bisector.narrow.findings import Step
+from bisector.narrow.lines import Regression
 from bisector.narrow.profiling import BothSides
 from bisector.narrow.task import Task
 from bisector.profiles.imports import Imports, compare_imports, quickest, read_imports
@@ -19,9 +19,9 @@ _ROUNDS = 3
 _MATTERS = 0.25  # of the change in the judged time
 
 
-def applies(task: Task, step: Step) -> bool:
+def applies(task: Task, culprit: Regression) -> bool:
     """To a time that may include imports: the whole run's, or one that the user's Python prints."""
-    metric, figures = task.journal.metric, [one.name for one in task.journal.metrics]
+    metric, figures = task.metric, [one.name for one in task.journal.metrics]
     if "first_batch" in figures:  # we time its steps
         return metric.name in ("import", "init", "wall")
     items = (item for event in task.journal.of(Explained) for item in event.items)
@@ -30,26 +30,26 @@ def applies(task: Task, step: Step) -> bool:
     return may_be_python and metric.unit in (SECONDS.name, "") and not metric.higher_is_better
 
 
-def imports(task: Task, step: Step) -> Gathered:
+def imports(task: Task, culprit: Regression) -> Gathered:
     """One run of each side shows whether imports matter, and only then are more made."""
-    sides, change, rounds = BothSides.of(task, step), _seconds_more(task, step), []
+    sides, change, rounds = BothSides.of(task, culprit), _seconds_more(task, culprit), []
     for _ in range(_ROUNDS):
         rounds.append(sides.each("imports", _timed))
         before, after = map(quickest, zip(*rounds, strict=True))
         if not (before.importer or after.importer):
             why = "Imports are timed only under Python 3, which prints that on standard error."
-            is_wanted = task.journal.metric.name == "import"
+            is_wanted = task.metric.name == "import"
             return Gathered([evidence("imports", why, "skipped")] if is_wanted else [])
         if not change or not _MATTERS < (after.total - before.total) / change < 1 / _MATTERS:
             return Gathered()
     return Gathered([compare_imports(before, after)])
 
 
-def _seconds_more(task: Task, step: Step) -> float:
+def _seconds_more(task: Task, culprit: Regression) -> float:
     """A bare number is in no known unit, so the whole runs' lengths stand in for it."""
-    if task.journal.metric.unit == SECONDS.name:
-        return (BothSides.of(task, step).value or 0) * step.change.change
-    before, after = ([run.seconds for run in runs] for runs in runs_beside(task, step))
+    if task.metric.unit == SECONDS.name:
+        return (BothSides.of(task, culprit).value or 0) * culprit.change.change
+    before, after = ([run.seconds for run in runs] for runs in runs_beside(task, culprit))
     return statistics.median(after) - statistics.median(before) if before and after else 0.0
 
 

@@ -1,6 +1,6 @@
 """The smallest set of a culprit's hunks that causes most of the change.
 
-Its parent with ever more of the hunks applied makes a line like any other, so a stage finds the
+Its parent with ever more of the hunks applied makes a line like any other, so bisection finds the
 hunk that completes the change. If the hunks found so far don't cause it alone, the next one is
 looked for among those before. The profile's suspects come first, and each after the definitions
 that it needs, so that most of the line builds and runs.
@@ -11,26 +11,28 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
 
-import msgspec
-
 from bisector.candidates.source import Candidate, like
 from bisector.core import outputs
 from bisector.core.errors import Failure
 from bisector.core.events import Built, Explained, Run
 from bisector.core.evidence import Gathered, evidence
-from bisector.core.records import Lines
+from bisector.core.records import Change, Lines
 from bisector.explain.sides import number_of
 from bisector.history import definitions, derive, diffs, hunks
 from bisector.history.hunks import Hunk
 from bisector.history.repository import Store
-from bisector.narrow.again import checking
-from bisector.narrow.findings import Step, size
-from bisector.narrow.task import EndFails, Task
+from bisector.narrow.bisection import Bisection
+from bisector.narrow.lines import Regression
+from bisector.narrow.task import Task
+from bisector.narrow.undone import half_of
 from bisector.profiles import clues
-from bisector.report.figures import amount, count, duration
+from bisector.report.figures import count, duration
+from bisector.strategy.intervals import Loss
 
 _MOST = 0.6  # of the change, on a log scale
 _PART_OF_THE_SEARCH, _LEAST_SECONDS = 1 / 4, 120.0
+_LEAST = 1 / 4  # of the change: the least that is looked for
+_MOST_PAIRS = 30  # for one set of hunks
 _MOST_UNITS = 64  # in one line, since each is made into a commit before any is built
 _SHOWN = 6000  # characters of the patch
 _UNSUSPECTED = 0.1  # the weight, between them, of the hunks of code that no profile points at
@@ -41,37 +43,41 @@ class _Stuck(Exception):
     """No smaller set can be shown to do, in the time that there is."""
 
 
-def applies(task: Task, step: Step) -> bool:
+def applies(task: Task, culprit: Regression) -> bool:
     """Not once the change has been found inside a submodule, whose pin is all that hunks show."""
-    known = (event for event in task.journal.of(Explained) if event.culprit == step.commit)
-    return bool(step.commit) and not any(event.facts.get("submodule") for event in known)
+    known = (event for event in task.journal.of(Explained) if event.culprit == culprit.commit)
+    return bool(culprit.commit) and not any(event.facts.get("submodule") for event in known)
 
 
-def lines(task: Task, step: Step) -> Gathered:
-    if not step.commit or step.cause != "commit":
+def lines(task: Task, culprit: Regression) -> Gathered:
+    if not culprit.commit or culprit.cause != "commit":
         return Gathered()
-    repo, parent = task.project.repo, str(step.after.parent)
+    repo, parent = task.project.repo, str(culprit.after.parent)
     every = hunks.split(
-        diffs.patch(repo, parent, step.commit), repo.changed_paths(step.commit, parent)
+        diffs.patch(repo, parent, culprit.commit), repo.changed_paths(culprit.commit, parent)
     )
-    heeded = [hunk for hunk in every if step.source.heeds(hunk.path)] or every
+    heeded = [hunk for hunk in every if culprit.source.heeds(hunk.path)] or every
     seconds = task.request.lines_time or _allowance(task)
-    search = _Narrower(task, step, heeded, time.monotonic() + seconds)
+    search = _Narrower(task, culprit, heeded, time.monotonic() + seconds)
     with suppress(_Stuck):
         search.run()
     is_late = search.is_late
     summary = f"Of its {count(len(every), 'hunk')}, no smaller part was shown to be the cause."
     facts: Lines | None = None
     if len(search.best) < len(every) or len(every) == 1:
-        patch, name = hunks.joined(search.best), f"culprit-{number_of(task, step)}.patch"
+        patch, name = hunks.joined(search.best), f"culprit-{number_of(task, culprit)}.patch"
         name, written = outputs.write_code(task.journal.out, name, patch)
         text = written[:_SHOWN].decode("utf-8", "replace")
         facts = Lines(
-            patch=name, hunks=len(search.best), of=len(every), change=search.change, text=text
+            patch=name,
+            hunks=len(search.best),
+            of=len(every),
+            change=search.change.change,
+            text=text,
         )
         files = list(dict.fromkeys(hunk.path for hunk in search.best))
         which = f"{len(search.best)} of its {len(every)} hunks" if every[1:] else "Its only hunk"
-        how = amount(msgspec.to_builtins(task.journal.metric), search.change)
+        how = task.amount(search.change)
         summary = f"{which}, in {', '.join(files[:3])}{' and more' if files[3:] else ''}, alone "
         summary += f"make{'s' if len(search.best) == 1 else ''} it {how}."
         if written == patch:
@@ -97,9 +103,11 @@ def _text(repo: Store, blob: str) -> str:
     return ""
 
 
-def _suspicion(task: Task, step: Step, heeded: list[Hunk]) -> dict[Hunk, float]:
+def _suspicion(task: Task, culprit: Regression, heeded: list[Hunk]) -> dict[Hunk, float]:
     """By the profiles; and the least for tests and documents."""
-    profiles = [i for e in task.journal.of(Explained) if e.culprit == step.commit for i in e.items]
+    profiles = [
+        i for e in task.journal.of(Explained) if e.culprit == culprit.commit for i in e.items
+    ]
     found = clues.clues(profiles, task.project.terms, lesser=True)
     code = [hunk for hunk in heeded if not clues.NOT_CODE.search(hunk.path)] or heeded
     weights = clues.weigh(found, {hunk: clues.meeting(found, hunk.text) for hunk in code})
@@ -110,15 +118,22 @@ def _suspicion(task: Task, step: Step, heeded: list[Hunk]) -> dict[Hunk, float]:
 class _Narrower:
     """`best` is always a set that was measured to cause most of the change."""
 
-    def __init__(self, task: Task, step: Step, heeded: list[Hunk], deadline: float) -> None:
-        self._task, self._step, self._deadline = task, step, deadline
-        self.best, self.change, self.is_late = heeded, step.change.change, False
-        self._weights = _suspicion(task, step, heeded)
-        repo, parent = task.project.repo, step.after.parent
+    def __init__(
+        self, task: Task, culprit: Regression, heeded: list[Hunk], deadline: float
+    ) -> None:
+        self._task, self._culprit, self._deadline = task, culprit, deadline
+        self.best, self.is_late = heeded, False
+        self.change: Change = culprit.change
+        self._min_loss, self._may_clear = (
+            half_of(task, culprit.size, _LEAST),
+            bool(culprit.slow_runs),
+        )
+        self._weights = _suspicion(task, culprit, heeded)
+        repo, parent = task.project.repo, culprit.after.parent
         self._needs = definitions.needs(
             heeded,
             lambda path: _text(repo, f"{parent}:{path}"),
-            lambda path: _text(repo, f"{step.commit}:{path}"),
+            lambda path: _text(repo, f"{culprit.commit}:{path}"),
         )
 
     def run(self) -> None:
@@ -142,12 +157,11 @@ class _Narrower:
         needed: Unit = ()
         while len(rest) > 1:
             found = self._completing(needed, rest)
-            first = found.position - 1
-            last = first + len(found.among) - 1
+            first, last = found.low, found.high - 1
             if last > first:  # all from the first to before the last fails, so they go together
                 rest = [*rest[:first], *rest[first + 1 : last], rest[first] + rest[last]]
                 continue
-            if not (needed or last) and self._accepts(rest[0], found):  # it was measured alone
+            if not (needed or last) and self._accepts(rest[0], found.loss):  # it was measured alone
                 return
             needed, rest = self._taking(needed + rest[last], rest[:last])
             while (suffices := self._suffices(needed)) is None and rest:
@@ -166,7 +180,7 @@ class _Narrower:
         return (*needed, *taken), list(filter(None, left))
 
     def _with(self, applied: Sequence[Hunk]) -> Candidate:
-        step, parent = self._step, str(self._step.after.parent)
+        culprit, parent = self._culprit, str(self._culprit.after.parent)
         rev = (
             derive.patched(self._task.project.repo, parent, hunks.joined(applied))
             if applied
@@ -174,54 +188,49 @@ class _Narrower:
         )
         if rev is None:
             raise _Stuck
-        return like(step.after, step.source.candidate(rev))
+        return like(culprit.after, culprit.source.candidate(rev))
 
-    def _largest(
-        self, title: str, line: list[Candidate], weights: list[float] | None
-    ) -> Step | None:
-        stage = checking(self._task, self._step, title, line, part=1 / 4)
-        stage.deadline, stage.weigh = self._deadline, lambda *_: weights
-        found = stage.run()
-        if found.reason == "unfinished":
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
             self.is_late = True
             raise _Stuck
-        return max(found.steps, key=lambda step: size(step.change), default=None)
 
-    def _completing(self, needed: Unit, rest: list[Unit]) -> Step:
+    def _completing(self, needed: Unit, rest: list[Unit]) -> Regression:
         """Where the change comes as the units are applied one after another."""
-        line = [self._with(applied) for applied in accumulate(rest, initial=needed)]
+        self._check_time()
+        candidates = [self._with(applied) for applied in accumulate(rest, initial=needed)]
         weights = [0.0, *(sum(map(self._weights.__getitem__, unit)) for unit in rest)]
-        with suppress(EndFails):
-            if found := self._largest(f"Parts of {self._step.after.name}", line, weights):
-                return found
-        raise _Stuck
+        line = self._culprit.line.of(candidates, min_loss=self._min_loss, weigh=lambda *_: weights)
+        bisection = Bisection(self._task, line, is_shown=False, may_clear=self._may_clear)
+        found = bisection.run(deadline=self._deadline)
+        self.is_late = not found.ending
+        if self.is_late or not found.lasting:
+            raise _Stuck
+        return max(found.lasting, key=lambda one: one.size)
 
     def _suffices(self, applied: Unit) -> bool | None:
         """None if it doesn't build or run, which says nothing."""
-        title = f"{count(len(applied), 'hunk')} of {self._step.after.name}"
-        try:
-            found = self._largest(title, [self._with(()), self._with(applied)], None)
-        except EndFails:
+        self._check_time()
+        arms = [self._culprit.line.arm(self._with(some)) for some in ((), applied)]
+        found = self._task.compare(arms, self._min_loss, _MOST_PAIRS, self._may_clear)
+        if found.failure:
             return None
-        return found is not None and self._accepts(applied, found)
+        loss = found.loss()
+        return loss is not None and found.status() == "worse" and self._accepts(applied, loss)
 
-    def _accepts(self, applied: Unit, found: Step) -> bool:
-        if size(found.change) < _MOST * size(self._step.change):
+    def _accepts(self, applied: Unit, loss: Loss) -> bool:
+        if loss.size < _MOST * self._culprit.size:
             return False
-        self.best, self.change = sorted(applied), found.change.change
+        self.best, self.change = sorted(applied), self._task.benchmark.change(loss)
         return True
 
     def _supporting(self, needed: Unit, rest: list[Unit]) -> int:
         """The unit with which `needed` begins to work, as it does with all of `rest`."""
         low, high = 0, len(rest)
         while high - low > 1:
-            if time.monotonic() > self._deadline:
-                self.is_late = True
-                raise _Stuck
+            self._check_time()
             middle = (low + high) // 2
-            candidate = self._with(sum(rest[:middle], needed))
-            works = self._task.measurer.trace(
-                self._step.source, candidate, self._step.variant
-            ).value
+            arm = self._culprit.line.arm(self._with(sum(rest[:middle], needed)))
+            works = self._task.measurer.executor.trace(arm).figures.get(self._task.metric.name)
             low, high = (low, middle) if works else (middle, high)
         return low

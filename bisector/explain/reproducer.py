@@ -11,51 +11,48 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bisector.candidates.source import Candidate
 from bisector.core import outputs
 from bisector.core.evidence import Evidence, Gathered, Row, evidence
 from bisector.explain.sides import number_of, slower_operator
-from bisector.narrow.findings import Step
+from bisector.measure.arms import Arm
+from bisector.measure.comparing import compare_values
+from bisector.narrow.lines import Regression
 from bisector.narrow.profiling import BothSides
 from bisector.narrow.task import Task
 from bisector.profiles.python import processes_in
 from bisector.reading import filters
 from bisector.report.figures import scaled
 from bisector.runners.base import Execute, Job
-from bisector.strategy import ratio
 from bisector.watch.tracers import given
 
-_ROUNDS = 6
+_MOST_PAIRS, _RISK = 10, 0.05
 _ENOUGH = 0.5  # of the change, on a log scale
 _PRINTED = re.compile(r"^([\d.]+) ms$", re.M)
 
 
-def applies(task: Task, step: Step) -> bool:
-    is_time = not BothSides.of(task, step).is_memory
-    return bool(_command(task) or (is_time and slower_operator(task, step)))
+def applies(task: Task, culprit: Regression) -> bool:
+    is_time = not BothSides.of(task, culprit).is_memory
+    return bool(_command(task) or (is_time and slower_operator(task, culprit)))
 
 
-def reproducer(task: Task, step: Step) -> Gathered:
-    sides, command = BothSides.of(task, step), _command(task)
-    return _of_a_suite(sides, command) if command else _of_an_operator(sides, step)
+def reproducer(task: Task, culprit: Regression) -> Gathered:
+    sides, command = BothSides.of(task, culprit), _command(task)
+    return _of_a_suite(sides, command) if command else _of_an_operator(sides, culprit)
 
 
-def _shown(
-    sides: BothSides, figure: Callable[[Candidate], float | None]
-) -> tuple[float, float] | None:
-    """Each side's least cost, if runs in alternation show half of the change or more."""
-    wanted, pairs = _ENOUGH * math.log(sides.slowness), list[tuple[float, float]]()
-    for number in range(_ROUNDS):
-        before, after = map(figure, sides.pair)
-        if not (before and after):
+def _shown(sides: BothSides, cost: Callable[[Arm], float | None]) -> tuple[float, float] | None:
+    """Each side's least cost, if pairs of runs show half of the change or more."""
+    cheap, dear = sides.pair[:: 1 if sides.slowness > 1 else -1]
+    min_loss, rounds = _ENOUGH * abs(math.log(sides.slowness)), list[dict[Arm, float]]()
+    while len(rounds) < _MOST_PAIRS:
+        order = sides.task.measurer.dice.sample(sides.pair, 2)
+        rounds.append({arm: cost(arm) or 0.0 for arm in order})
+        if not all(rounds[-1].values()):
             return None
-        pairs.append((before, after))
-        old, new = zip(*pairs, strict=True)
-        is_large = math.log(min(new) / min(old)) / wanted > 1
-        if number and not is_large:
-            return None
-        if number and min(b * wanted for b in ratio(old, new, 0.95).interval) > 0:
-            return min(old), min(new)
+        status = compare_values([(one[cheap], one[dear]) for one in rounds], min_loss, _RISK)
+        if status != "undecided":
+            before, after = (min(one[arm] for one in rounds) for arm in sides.pair)
+            return (before, after) if status == "worse" else None
     return None
 
 
@@ -67,9 +64,9 @@ def _found(summary: str, name: str, figures: tuple[float, float], unit: str, cod
     return found
 
 
-def _of_an_operator(sides: BothSides, step: Step) -> Gathered:
+def _of_an_operator(sides: BothSides, culprit: Regression) -> Gathered:
     task = sides.task
-    if not (operator := slower_operator(task, step)):
+    if not (operator := slower_operator(task, culprit)):
         return Gathered()
 
     def calls(job: Job, execute: Execute, folder: Path) -> list[str]:
@@ -77,9 +74,9 @@ def _of_an_operator(sides: BothSides, step: Step) -> Gathered:
         execute(given(job, MXBISECT_PROFILE=folder, **asked))
         return [script for process in processes_in(folder) for script in process["scripts"]]
 
-    for script in (scripts := sides.one("calls", step.after, calls)):
+    for script in (scripts := sides.one("calls", sides.pair[1], calls)):
         if seconds := _shown(sides, partial(_timed, sides, script)):
-            name = f"culprit-{number_of(task, step)}.py"
+            name = f"culprit-{number_of(task, culprit)}.py"
             name, written = outputs.write_code(task.journal.out, name, script.encode())
             summary = f"{name} calls only {operator}, as the workload does. It takes"
             if written != script.encode():
@@ -91,18 +88,18 @@ def _of_an_operator(sides: BothSides, step: Step) -> Gathered:
     return Gathered([evidence("reproducer", why, "skipped")])
 
 
-def _timed(sides: BothSides, script: str, candidate: Candidate) -> float | None:
+def _timed(sides: BothSides, script: str, arm: Arm) -> float | None:
     def run(job: Job, execute: Execute, folder: Path) -> str:
         (file := folder / "reproducer.py").write_text(script, "utf-8")
         return execute(replace(job, argv=["python", "-B", str(file)])).output
 
-    printed = _PRINTED.search(sides.one("reproducer", candidate, run))
+    printed = _PRINTED.search(sides.one("reproducer", arm, run))
     return float(printed[1]) / 1000 if printed else None
 
 
 def _others(task: Task) -> set[str]:
-    judged, *rest = task.journal.metrics
-    return {metric.name for metric in rest if metric.unit == judged.unit} - {"wall"}
+    alike = {metric.name for metric in task.journal.metrics if metric.unit == task.metric.unit}
+    return alike - {task.metric.name, "wall"}
 
 
 def _command(task: Task) -> str | None:
@@ -111,17 +108,17 @@ def _command(task: Task) -> str | None:
     if not (request.run and first and _others(task)):
         return None
     command = " ".join([request.run, *map(shlex.quote, request.args)])
-    return filters.narrowed(command, first.form, [task.journal.metric.name])
+    return filters.narrowed(command, first.form, [task.metric.name])
 
 
 def _of_a_suite(sides: BothSides, command: str) -> Gathered:
-    task, metric = sides.task, sides.task.journal.metric
+    task, metric = sides.task, sides.task.metric
 
-    def cost(candidate: Candidate) -> float | None:
+    def cost(arm: Arm) -> float | None:
         def run(job: Job, execute: Execute) -> None:
             execute(replace(job, argv=["sh", "-c", command]))
 
-        probed = task.measurer.probe(sides.source, candidate, sides.variant, run)
+        probed = task.measurer.executor.probe(arm, run)
         is_picked = not _others(task) <= probed.figures.keys()
         figure = probed.figures.get(metric.name) if is_picked else None
         return 1 / figure if figure and metric.higher_is_better else figure

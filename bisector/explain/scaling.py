@@ -10,7 +10,8 @@ from bisector.core.events import Run
 from bisector.core.evidence import Gathered, evidence
 from bisector.core.request import EVIDENCE
 from bisector.explain.sides import runs_beside
-from bisector.narrow.findings import Step
+from bisector.narrow.lines import Regression
+from bisector.narrow.profiling import BothSides
 from bisector.narrow.task import Task
 from bisector.profiles.scaling import FEWEST_SIZES, Costs, compare_growth, family, power
 from bisector.projects.built_in import WORKLOADS
@@ -25,17 +26,17 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 6
 _ASKED, _UNASKED = 120.0, 20.0  # seconds that it may take, or a quarter of the search's if more
 
 
-def applies(task: Task, step: Step) -> bool:
-    return bool(_size(task, step) or _in_the_suite(task, step))
+def applies(task: Task, culprit: Regression) -> bool:
+    return bool(_size(task, culprit) or _in_the_suite(task, culprit))
 
 
-def scaling(task: Task, step: Step) -> Gathered:
-    if not task.request.scale and (costs := _in_the_suite(task, step)):
+def scaling(task: Task, culprit: Regression) -> Gathered:
+    if not task.request.scale and (costs := _in_the_suite(task, culprit)):
         return _compared(task, "size", costs)
-    size = _size(task, step)
+    size = _size(task, culprit)
     assert size
     allowance = _allowance(task)
-    trial = _Sizing(task, step, size[0], time.monotonic() + allowance)
+    trial = _Sizing(task, culprit, size[0], time.monotonic() + allowance)
     sizes = trial.first_round(size[1])
     if len(sizes) < FEWEST_SIZES:
         why = f"Both sides gave a figure at only {len(sizes)} sizes in {duration(allowance)}, and"
@@ -57,25 +58,27 @@ def _allowance(task: Task) -> float:
     return max(_ASKED if _is_asked(task) else _UNASKED, searched / 4)
 
 
-def _size(task: Task, step: Step) -> tuple[str, int] | None:
+def _size(task: Task, culprit: Regression) -> tuple[str, int] | None:
     """What sets it, and its usual value. A built-in's own is taken only if there is time for it."""
     request = task.request
     if request.scale or not (workload := WORKLOADS.get(request.workload or "")):
         return request.scale
     name = next((name for name in _OWN_SIZES if name in workload.params), None)
-    seconds = [statistics.mean(r.seconds for r in runs) for runs in runs_beside(task, step) if runs]
+    seconds = [
+        statistics.mean(r.seconds for r in runs) for runs in runs_beside(task, culprit) if runs
+    ]
     needed = sum(seconds) * FEWEST_SIZES * _FEWEST_ROUNDS
     if not name or request.param.get("symbol") or needed > _allowance(task):
         return None
     parameter = workload.params[name]
-    default = (step.source.context.gpu and parameter.gpu_default) or parameter.default
+    default = (culprit.source.context.gpu and parameter.gpu_default) or parameter.default
     usual = int(request.param.get(name, default))
     return (name, usual) if usual >= 2 ** (FEWEST_SIZES - 1) or _is_asked(task) else None
 
 
-def _in_the_suite(task: Task, step: Step) -> list[Costs]:
+def _in_the_suite(task: Task, culprit: Regression) -> list[Costs]:
     """From the search's own runs, if they print the judged benchmark at several sizes."""
-    sides, judged = runs_beside(task, step), task.journal.metric
+    sides, judged = runs_beside(task, culprit), task.metric
     alike = [one.name for one in task.journal.metrics if one.unit == judged.unit]
     printed = [name for name in alike if all(any(r.figures.get(name) for r in s) for s in sides)]
     if len(names := family(judged.name, printed)) < FEWEST_SIZES:
@@ -90,17 +93,17 @@ def _in_the_suite(task: Task, step: Step) -> list[Costs]:
 
 
 def _cost(task: Task, figure: float) -> float:
-    return 1 / figure if task.journal.metric.higher_is_better else figure
+    return 1 / figure if task.metric.higher_is_better else figure
 
 
 def _times_steps(task: Task) -> bool:
     """Then a step's time is known, whatever a step holds."""
     names = [metric.name for metric in task.journal.metrics]
-    return names[0] == "throughput" and {"latency", "first_batch"} <= set(names)
+    return task.metric.name == "throughput" and {"latency", "first_batch"} <= set(names)
 
 
 def _compared(task: Task, name: str, costs: Sequence[Costs]) -> Gathered:
-    metric, about = task.journal.metric, "The cost"
+    metric, about = task.metric, "The cost"
     unit = metric.unit
     if _times_steps(task):
         unit, about = "ms", "The time of a step"
@@ -117,7 +120,7 @@ class _Sizing:
     """The runs so far. None begins after the deadline, and none goes on far beyond it."""
 
     task: Task
-    step: Step
+    culprit: Regression
     name: str
     deadline: float
     costs: list[dict[int, list[float]]] = field(
@@ -139,24 +142,24 @@ class _Sizing:
         larger = [usual * times for times in _LARGER]
         larger += [8 * usual] * (len(smaller) + len(larger) < FEWEST_SIZES)
         for size in larger:
-            is_brief = (seconds[-1] or _BRIEF) < _BRIEF and self.task.journal.metric.unit != "MiB"
+            is_brief = (seconds[-1] or _BRIEF) < _BRIEF and self.task.metric.unit != "MiB"
             if is_brief or len(self.costs[0]) < FEWEST_SIZES:
                 seconds.append(self.both(size))
         return sorted(self.costs[0])
 
     def both(self, size: int) -> float | None:
         """Runs both sides, and gives the longer run's seconds; None if either gave no figure."""
-        task, step, setting = self.task, self.step, {self.name: str(size)}
+        task, culprit, setting = self.task, self.culprit, {self.name: str(size)}
         if task.request.workload in WORKLOADS:
-            variant = replace(step.variant, params=step.variant.params | setting)
+            variant = replace(culprit.variant, params=culprit.variant.params | setting)
         else:
-            variant = replace(step.variant, env=step.variant.env | setting)
+            variant = replace(culprit.variant, env=culprit.variant.env | setting)
         costs, seconds = [], []
-        for candidate in (step.before, step.after) if self.has_time else ():
-            task.progress.doing(f"Running {candidate.name} with {self.name}={size}")
-            probed = task.measurer.probe(step.source, candidate, variant, self._in_time)
-            figure = probed.figures.get(task.journal.metric.name)
-            if not figure:
+        for arm in BothSides.of(task, culprit).pair if self.has_time else ():
+            task.progress.doing(f"Running {arm.candidate.name} with {self.name}={size}")
+            probed = task.measurer.executor.probe(replace(arm, variant=variant), self._in_time)
+            figure = probed.figures.get(task.metric.name)
+            if not (figure and probed.done):
                 return None
             costs.append(probed.figures["latency"] if _times_steps(task) else _cost(task, figure))
             seconds.append(probed.done.seconds)

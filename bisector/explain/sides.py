@@ -3,33 +3,33 @@
 from bisector.core.events import Concluded, Explained, Run
 from bisector.core.evidence import Evidence
 from bisector.narrow import profiling
-from bisector.narrow.findings import Step
+from bisector.narrow.lines import Regression
 from bisector.narrow.task import Task
 from bisector.profiles.rows import standing_out
 
 
-def runs_beside(task: Task, step: Step) -> list[list[Run]]:
-    """The search's own, just before it and just after."""
-    positions = (step.position - 1, step.position + len(step.among) - 1)
-    return [[run for run in task.journal.runs(step.stage, at) if run.value] for at in positions]
+def runs_beside(task: Task, culprit: Regression) -> list[list[Run]]:
+    """The ordinary runs just before it and just after."""
+    sides = (task.journal.runs(arm.build) for arm in profiling.BothSides.of(task, culprit).pair)
+    return [[run for run in runs if run.value and not run.is_interleaved] for runs in sides]
 
 
-def found_by(task: Task, step: Step, name: str) -> Evidence | None:
-    events = [event for event in task.journal.of(Explained) if event.culprit == step.blamed[-1]]
+def found_by(task: Task, culprit: Regression, name: str) -> Evidence | None:
+    events = [event for event in task.journal.of(Explained) if event.culprit == culprit.blamed[-1]]
     return next((i for e in reversed(events) for i in e.items if i["step"] == name), None)
 
 
-def slower_operator(task: Task, step: Step) -> str | None:
+def slower_operator(task: Task, culprit: Regression) -> str | None:
     """The one that stands out in the profile, which is made now if it wasn't asked for."""
-    items = [found_by(task, step, name) for name in ("operators", "functions")]
+    items = [found_by(task, culprit, name) for name in ("operators", "functions")]
     if task.project.wait and not any(items):
-        items = [*profiling.python(profiling.BothSides.of(task, step))]
+        items = [*profiling.python(profiling.BothSides.of(task, culprit))]
     rows = {item["step"]: item["rows"] for item in items if item}
     moved = standing_out(rows.get("operators", []), rows.get("functions", []))
     return moved[0]["name"] if moved else None
 
 
-def number_of(task: Task, step: Step) -> int:
+def number_of(task: Task, culprit: Regression) -> int:
     """Its place in the report, from 1."""
-    blamed = [culprit.first_bad for culprit in task.journal.of(Concluded)[-1].culprits]
-    return blamed.index(step.blamed[-1]) + 1
+    blamed = [one.first_bad for one in task.journal.of(Concluded)[-1].culprits]
+    return blamed.index(culprit.blamed[-1]) + 1

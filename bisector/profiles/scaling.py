@@ -15,7 +15,7 @@ import numpy as np
 
 from bisector.core.evidence import Evidence, Growth, Powers, Row, evidence
 from bisector.report.figures import number, scaled
-from bisector.strategy.student import t_quantile
+from bisector.strategy.intervals import t_quantile
 
 Costs = Mapping[int, Sequence[float]]  # the runs at each size
 

@@ -52,7 +52,6 @@ class LeanRecipe(LibraryRecipe):
     joined: bool = False
     apart: tuple[str, ...] = ()  # files that are units by themselves
     idle: tuple[str, ...] = ()
-    only_idle: bool = False  # all other files are compiled as in a whole build
     cold: tuple[str, ...] = ()  # the parts that aren't optimised
     types: tuple[str, ...] | None = None  # by mshadow's names; None stands for all
 
@@ -67,7 +66,6 @@ class LeanRecipe(LibraryRecipe):
         parts = [(IDLE, idle), *FACTS["lean"]["parts"].items()]
         orders = {"parts": parts, "cold": self.cold, "apart": self.apart, "joined": self.joined}
         files = {**self.programs, "orders.json": json.dumps(orders)}
-        files |= {"only": "".join(f"{path}\n" for path in self.idle)} if self.only_idle else {}
         write_programs(tree / _OURS, files if self.programs else {})
         return super().script(tree, tools, jobs)
 

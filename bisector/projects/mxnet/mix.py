@@ -94,7 +94,6 @@ class MixedCommits(Guess):
         if library not in (*self._ready, *self._built):
             self._built.append(library)
         self._lent = lent
-        self.context.cache.remember(self._note_on(candidate), [library.candidate.rev])
         return super().ready(candidate)
 
     def adapt(self, candidate: Candidate, output: str) -> bool:
