@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 
+from bisector.candidates.commits import Commits
 from bisector.candidates.source import like
 from bisector.core.credentials import HIDDEN
 from bisector.core.errors import Failure
@@ -72,7 +73,7 @@ def revert(task: Task, culprit: Regression) -> Gathered:
 
 def inside_submodule(task: Task, culprit: Regression) -> Gathered:
     """If the culprit moves a pin, walk that pin through the submodule's own commits."""
-    if not (commit := culprit.commit):
+    if not (commit := culprit.commit) or not isinstance(source := culprit.source, Commits):
         return Gathered()
     old, new = (
         {entry.path: entry.hash for entry in task.project.repo.entries(rev) if entry.is_submodule}
@@ -82,7 +83,7 @@ def inside_submodule(task: Task, culprit: Regression) -> Gathered:
     moved = [p for p in moved if not task.project.submodules.is_off(task.project.repo, commit, p)]
     items = []
     for path in _likeliest_first(
-        task, culprit, {p: (old[p], new[p]) for p in filter(culprit.commits.matters, moved)}
+        task, culprit, {p: (old[p], new[p]) for p in filter(source.matters, moved)}
     ):
         result = _walk(task, culprit, path, old[path], new[path])
         if result.facts:

@@ -5,10 +5,12 @@ from contextlib import closing
 import pytest
 from support.wheels import wheel_python
 
+from bisector.core.context import Context
 from bisector.core.events import Noted
 from bisector.core.journal import Journal
 from bisector.core.progress import Progress
-from bisector.measure import agreement
+from bisector.core.request import Request
+from bisector.measure.attempts import Attempts
 from bisector.projects.built_in import WORKLOADS
 from bisector.runners.base import Job
 from bisector.runners.local import LocalRunner
@@ -44,7 +46,8 @@ def checked(tmp_path, version, name, fault="pass", device="gpu", **params):
     argv = [python, "-B", str(stand_in), "--device", "gpu"]
     job = Job(argv + [f"--param={key}={value}" for key, value in params.items()], tmp_path, env)
     with closing(Journal(tmp_path, Progress())) as journal:
-        broken = agreement.with_the_cpu(journal, LocalRunner(), job)
+        context = Context(Request(), None, Progress())  # the check needs no cache or workload
+        broken = Attempts(context, journal, None, "mxnet").check_against_the_cpu(LocalRunner(), job)
         return broken and broken.error, [note.text for note in journal.of(Noted)]
 
 

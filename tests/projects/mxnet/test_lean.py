@@ -170,18 +170,6 @@ def test_a_way_that_an_end_gives_up_is_suspected_of_other_commits_crashes(repo):
         assert build.run(rev=earlier) and not build.cold
 
 
-@full
-def test_trimmed_builds_have_every_operator_and_the_real_code_of_those_that_run(repo):
-    with lean(repo) as quick:
-        quick.run("mx.update(1)")
-        build = Building(quick.source.trimmed(), repo)
-        assert build.run("mx.update(1)") == [] and "[5/5]" in build.log
-        assert "layer0Op, double>(long)" in build.symbols and "layer5Forward" in build.symbols
-        assert "layer5Op, float" not in build.symbols and set(build.cold.values()) == {IDLE}
-        assert "kFloat32" in "".join(build.run("mx.nd.layer5(1)"))
-        assert not build.cold and "layer6Op, double>(long)" in build.symbols
-
-
 CMAKE = """\
 cmake_minimum_required(VERSION 3.13)
 project(mxnet CXX)

@@ -1,7 +1,6 @@
 #!/bin/sh
 # Stands for g++ or nvcc in a lean build. It only notes how each of the library's files is to be
 # compiled, and leaves an empty object. When the library is linked, joiner.py compiles them.
-# If there is a list named `only`, all other files are compiled at once, as they would be without it.
 here=${0%/*} tool=${0##*/} PATH=$MXBISECT_PATH
 [ "$tool" = g++ ] || tool=$here/../real-nvcc
 action= file= output= last=
@@ -20,7 +19,6 @@ case $file in
     "$MXBISECT_TOP"/src/* | */dmlc-core/src/* | */nnvm/src/*) ;;
     *) file= ;;
 esac
-[ ! -e "$here/only" ] || grep -qxF "${file#"$MXBISECT_TOP"/}" "$here/only" || file=
 case $action:$file:$output in
     list:/*) exit 0 ;; # nothing is ever made twice here
     compile:/*:?*)
