@@ -1,47 +1,53 @@
 """What to try next, when a search ends without a commit to blame."""
 
-import math
-import statistics
 from dataclasses import replace
-
-import msgspec
 
 from bisector.commands import command_lines
 from bisector.commands.plan import Plan
-from bisector.core.events import StageOpened
-from bisector.core.records import Advice, Metric
+from bisector.core.events import Concluded, Explained
+from bisector.core.records import Advice
 from bisector.core.request import Request
-from bisector.narrow.findings import Findings, Step
-from bisector.narrow.suite_figures import choices
+from bisector.measure.benchmarks import Benchmark
+from bisector.measure.comparing import Question, judge
+from bisector.narrow.breakdown import Breakdown
+from bisector.narrow.lines import Regression
 from bisector.narrow.task import Task
-from bisector.projects.built_in import MEMORY
-from bisector.report.figures import amount, quantity
-from bisector.strategy import ratio
+from bisector.projects.built_in import MEMORY, WALL
+from bisector.report.figures import quantity
 
 _NOTICED = 2  # MiB: memory is only glanced at while time is judged
 
 
-def for_findings(plan: Plan, task: Task, found: Findings, unbuilt: list[Step]) -> list[Advice]:
-    request = task.request
-    if found.reason == "threshold_outside_ends":
+def for_conclusion(plan: Plan, task: Task, said: Concluded, breakdown: Breakdown) -> list[Advice]:
+    request, (furthest, found) = task.request, breakdown.furthest
+    if breakdown.root.found.ending == "threshold_outside_ends":
         text = f"--threshold {request.threshold:g} doesn't separate the ends. Choose a line "
         task.journal.note(text + "between their figures, or leave it out.")
         return [_try(request, "Let mxbisect find the line.", threshold=None)]
-    if found.reason == "good_end_times_out":
-        return [_try(request, "The good end times out too: raise --timeout.")]
-    if found.verdict == "no_regression":
-        return _other_metrics(plan, task, found) + _elsewhere(plan, task, found)
-    if found.verdict == "gradual":
+    if said.verdict == "no_regression":
+        return _other_metrics(plan, task, said, breakdown) + _elsewhere(plan, task, said)
+    if said.verdict == "gradual":
         text = "Look for smaller steps, at the cost of more runs."
         return [_try(request, text, min_change=request.min_change / 3), *_to_verify(task)]
-    if found.verdict == "inconclusive" and found.reason != "no_commit":
-        more = f"About {found.runs_to_settle} more runs" if found.runs_to_settle else "More runs"
-        text = f"The runs vary too much. {more} would settle it at this noise; a quieter machine "
-        text += "(see `mxbisect doctor`), a longer workload or a larger --min-change takes fewer."
-        larger = _try(request, text, min_change=min(0.5, request.min_change * 2))
-        return [*_other_metrics(plan, task, found), larger]
-    advice = [_through_the_commits(task, step) for step in unbuilt]
-    return advice + (_to_verify(task) if found.steps else [])
+    if said.culprits:
+        return [
+            *(_through_the_commits(task, one) for one in _unsearched(task, breakdown)),
+            *_to_verify(task),
+        ]
+    if said.doubt or furthest.ruling:
+        return []
+    more = f"About {found.runs_to_settle} more runs" if found.runs_to_settle else "More runs"
+    text = f"The runs vary too much. {more} would settle it at this noise; a quieter machine "
+    text += "(see `mxbisect doctor`), a longer workload or a larger --min-change takes fewer."
+    larger = _try(request, text, min_change=min(0.5, request.min_change * 2))
+    return [*_other_metrics(plan, task, said, breakdown), larger]
+
+
+def _unsearched(task: Task, breakdown: Breakdown) -> list[Regression]:
+    """Pairs of releases whose commits weren't searched, unless the evidence blames a wheel's build."""
+    built = {one.culprit for one in task.journal.of(Explained) if one.facts.get("wheel_differs")}
+    pairs = (part.regression for part in breakdown.culprits if part.range and not part.range.line)
+    return [one for one in pairs if one.line.kind == "releases" and one.after.rev not in built]
 
 
 def _to_verify(task: Task) -> list[Advice]:
@@ -59,10 +65,10 @@ def _try(request: Request, text: str, **changes: object) -> Advice:
     return Advice(text=text, command=command_lines.line(request, **changes) if changes else None)
 
 
-def _through_the_commits(task: Task, step: Step) -> Advice:
-    request, origin = task.request, task.about(step.project).project.origin
-    good, bad = (end.rev.split(".post")[0] for end in (step.before, step.after))
-    package = None if step.source.own_packages else request.package
+def _through_the_commits(task: Task, releases: Regression) -> Advice:
+    request, origin = task.request, task.about(releases.line.project).project.origin
+    good, bad = (end.rev.split(".post")[0] for end in (releases.before, releases.after))
+    package = None if releases.source.own_packages else request.package
     text = "Go on through the commits between the two releases."
     if request.builds != "wheels" and not origin.is_at_hand:  # so cloning was tried, and failed
         request = replace(request, repo="CLONE")
@@ -70,49 +76,36 @@ def _through_the_commits(task: Task, step: Step) -> Advice:
     return _try(request, text, good=good, bad=bad, builds="source", package=package, threshold=None)
 
 
-def _sought(metric: Metric, request: Request) -> int:
-    """The sign of the change that is being looked for."""
-    worse = -1 if metric.higher_is_better else 1
-    return -worse if request.find == "fix" else worse
-
-
-def _other_metrics(plan: Plan, task: Task, found: Findings) -> list[Advice]:
+def _other_metrics(plan: Plan, task: Task, said: Concluded, breakdown: Breakdown) -> list[Advice]:
     """Figures that weren't judged, yet clearly got worse between the ends."""
-    request, journal = task.request, task.journal
-    last = next(stage.size - 1 for stage in journal.of(StageOpened) if stage.id == found.stage)
-    good, bad = ([run for run in journal.runs(found.stage, end) if run.value] for end in (0, last))
+    request, judged = task.request, {row["name"] for row in said.benchmarks}
+    if plan.workload.built_in:  # which runs for a set time, so its length says nothing
+        judged.add(WALL.name)
+    others = [Benchmark.of(one, request) for one in task.journal.metrics if one.name not in judged]
+    if not (others and breakdown.root.line):
+        return []
+    found = judge(task.measurer, Question(*breakdown.root.line.ends, others, is_sequential=False))
     advice = []
-    for metric in journal.metrics[1:]:
-        name = metric.name
-        rounds = zip(good, bad, strict=False)
-        pairs = [(old.figures.get(name, 0), new.figures.get(name, 0)) for old, new in rounds]
-        pairs = [pair for pair in pairs if min(pair) > 0]
-        # A built-in workload runs for a set time, so its length says nothing.
-        if len(pairs) < 2 or (name == "wall" and plan.workload.built_in):
+    for at, one in enumerate(others):
+        if not (found.pairs and found.status(at) == "worse"):
             continue
-        before, after = zip(*pairs, strict=True)
-        change = ratio(before, after, request.confidence)
-        worse = _sought(metric, request)
-        if name in MEMORY and abs(statistics.median(after) - statistics.median(before)) < _NOTICED:
-            continue
-        if min(worse * math.log1p(bound) for bound in change.interval) > request.min_change:
-            how = amount(msgspec.to_builtins(metric), change.change)
-            text = f"Another figure did change: {name} is {how}. Chase that."
-            if name in MEMORY:
-                old, new = (
-                    quantity(statistics.median(side), metric.unit) for side in (before, after)
-                )
-                text = f"The speed is level, but {name.replace('_', ' ')} went from {old} to {new}."
-                text += " Search that."
-            advice.append(_try(request, text, metric=name, threshold=None))
+        amount = task.about(None, one).amount(one.change(found.result.loss(at)))
+        text = f"Another figure did change: {one.name} is {amount}. Chase that."
+        if one.name in MEMORY:
+            before, after = (one.median(found.runs(side)) or 0.0 for side in (0, 1))
+            if abs(after - before) < _NOTICED:
+                continue
+            old, new = (quantity(value, one.metric.unit) for value in (before, after))
+            text = f"The speed is level, but {one.name.replace('_', ' ')} went from {old} to {new}."
+            text += " Search that."
+        advice.append(_try(request, text, metric=one.name, threshold=None))
     return advice
 
 
-def _elsewhere(plan: Plan, task: Task, found: Findings) -> list[Advice]:
-    request = task.request
-    advice = []
-    better = -_sought(task.journal.metric, request)
-    if found.ends and min(better * bound for bound in found.ends.interval) > request.min_change:
+def _elsewhere(plan: Plan, task: Task, said: Concluded) -> list[Advice]:
+    request, advice = task.request, []
+    bounds = said.ends.interval if said.ends else (0.0,)
+    if min(-task.benchmark.sign * bound for bound in bounds) > request.min_change:
         other = "fix" if request.find == "regression" else "regression"
         text = "The ends differ the other way round. Find what made that difference."
         advice.append(_try(request, text, find=other))
@@ -122,8 +115,8 @@ def _elsewhere(plan: Plan, task: Task, found: Findings) -> list[Advice]:
     workload = plan.workload.built_in
     if workload and workload.takes_images and not request.data_path:
         advice.append(_try(request, "Try your own data.", data="real", data_path="YOUR_IMAGES"))
-    judged = set(choices(task.journal))
-    if names := [metric.name for metric in task.journal.metrics[1:] if metric.name not in judged]:
+    judged = {row["name"] for row in said.benchmarks}
+    if names := [metric.name for metric in task.journal.metrics if metric.name not in judged]:
         advice.append(
             _try(request, f"Judge another metric with --metric: {', '.join(names[:12])}.")
         )

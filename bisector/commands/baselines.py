@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from bisector.core.nights import Finding, Night, Nights, Tracked
 from bisector.core.records import BenchmarkRow
-from bisector.narrow.benchmark import listed
+from bisector.narrow.benchmark_files import listed
 from bisector.report.shape import Report, ReportedCulprit
 
 MOST_DOUBTS = 3  # nights in a row, after which a baseline is taken to be no longer comparable
@@ -72,21 +72,21 @@ class Tonight:
     def take(self, report: Report, since: str, folder: str, only: list[str] | None = None) -> None:
         """The report of a search from `since`."""
         rows = [row for row in report["benchmarks"] if only is None or row["name"] in only]
-        blamed = {name for one in report["culprits"] for name in self._culprit(report, one, folder)}
+        blamed = self.take_culprits(report, folder)
         is_sound = report["finished"] and not report.get("doubt")
+        # A doubt that isn't about particular benchmarks is about them all.
+        doubts_all = not is_sound and all(row["status"] in ("same", "new") for row in rows)
         if only is None and report["finished"] and rows:  # the others have left the suite
             printed = {row["name"] for row in rows}
             self.watch.benchmarks = {k: v for k, v in self.watch.benchmarks.items() if k in printed}
         slid = {}
         for row in rows:
             name, status = row["name"], row["status"]
-            if status == "slower" and report["verdict"] == "no_regression":  # on a closer look
-                status = "same"
             if status == "missing":
                 self.watch.benchmarks.pop(name, None)
                 continue
             one = self._follow(row, since)
-            is_doubted = status in ("slower", "faster") and not is_sound
+            is_doubted = doubts_all or (status in ("slower", "faster") and not is_sound)
             if name not in blamed and (status == "unsettled" or is_doubted):
                 self._doubt(name, since)
                 continue
@@ -105,6 +105,13 @@ class Tonight:
         for status in ("faster", "missing", "new"):
             if names := [row["name"] for row in rows if row["status"] == status]:
                 self.night.notes.append(f"{status.capitalize()}: {listed(names)}.")
+
+    def take_culprits(self, report: Report, folder: str) -> set[str]:
+        """Returns their benchmarks. A range is no finding while a search may still narrow it."""
+        if not report["finished"] and report["verdict"] != "culprit":
+            return set()
+        confirmed = (one for one in report["culprits"] if not one.get("provisional"))
+        return {name for one in confirmed for name in self._culprit(report, one, folder)}
 
     def _follow(self, row: BenchmarkRow, since: str) -> Tracked:
         """Puts tonight's point on the chart, by the change that was measured side by side."""

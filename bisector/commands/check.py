@@ -4,14 +4,14 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from bisector.commands import changes
 from bisector.commands.plan import Plan
 from bisector.core.cache import Cache
 from bisector.core.errors import UserError, nearest
 from bisector.core.progress import Progress
-from bisector.core.request import Request
+from bisector.core.request import OPTIONS, Request
 from bisector.history import working_tree
 from bisector.history.repository import Repository, checkout_root, is_url
+from bisector.narrow.benchmark_files import listed
 from bisector.report.shape import Report
 
 NOT_SLOWER, SLOWER, NOT_SETTLED = 0, 1, 4
@@ -44,10 +44,39 @@ def _fork(repo: Repository, base: str) -> str | None:
 
 
 def nothing_matters(plan: Plan) -> bool:
+    """Only --paths and --ignore, or the project's own rules, can say that a file doesn't."""
     good, bad = plan.revs
     if plan.source.kind != "commit":
         return good == bad
-    return not changes.that_matter(plan, plan.project.repo.changed_paths(bad, good))
+    return not any(map(plan.source.heeds, plan.project.repo.changed_paths(bad, good)))
+
+
+def uncommitted_note(plan: Plan) -> list[str]:
+    """A note, where HEAD or its branch is named and the working tree has changes that matter."""
+    request = plan.context.request
+    names = request.revs[2:] if request.verifies else [] if request.pinned else request.names
+    if plan.source.kind != "commit" or working_tree.NAME in names:
+        return []
+    repo = plan.project.repo
+    branch = repo.clone.maybe("symbolic-ref", "-q", "--short", "HEAD")
+    name = next((name for name in names if name in ("HEAD", "@", branch)), None)
+    if not (name and repo.working_copy):
+        return []
+    # The files that options name are read from the disk, whatever the revision.
+    given = [getattr(request, key) for key, option in OPTIONS.items() if option.path]
+    given = [str(plan.workload.file), request.config, *request.patch, *given]
+    tree = repo.working_tree
+    paths = [
+        path
+        for path in filter(plan.source.heeds, tree.changed())
+        if str(tree.root / path) not in given
+    ]
+    if not paths:
+        return []
+    return [
+        f"{name} was measured without the uncommitted changes to {listed(paths)}. To measure "
+        f"those too, give . in place of {name}."
+    ]
 
 
 def summarise(out: Path) -> None:

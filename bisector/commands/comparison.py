@@ -1,28 +1,35 @@
 """`compare` and `sweep`: rows measured side by side in shuffled rounds, with no search."""
 
 import itertools
-import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 from bisector.candidates.source import Candidate
-from bisector.commands import command_lines, tables
+from bisector.commands import command_lines
 from bisector.commands.plan import Plan
-from bisector.commands.portable import portable
 from bisector.core.errors import UserError
-from bisector.core.events import Concluded, StageOpened, Withdrawn
-from bisector.measure.measurer import Arm, Variant
-from bisector.narrow import same_work
-from bisector.narrow.dependence import DependenceChecks
-from bisector.narrow.figure_checks import process_slowed
-from bisector.narrow.findings import Findings, size
-from bisector.narrow.rounds import Rounds
-from bisector.narrow.suite_figures import PLAINLY
+from bisector.core.events import Concluded
+from bisector.core.records import BenchmarkRow
+from bisector.measure.arms import Arm, Variant
+from bisector.measure.benchmarks import Benchmark, followed
+from bisector.measure.comparing import (
+    Compared,
+    Question,
+    choose_benchmarks,
+    compare,
+    judge,
+    plain_row,
+    run_rounds,
+    table,
+)
+from bisector.measure.rounds import BuildFails
+from bisector.narrow import clearing, dependence, same_work
 from bisector.narrow.task import Task
-from bisector.narrow.work_difference import difference
 from bisector.report.shape import Report
-from bisector.strategy import Change
+from bisector.strategy.verdict import decide
 
-_FEWEST_ROUNDS = 5
-_MOST_ROUNDS = 12
+_ROUNDS = 5  # of all the rows; after these, only the pairs of rows that are undecided are run
+_MOST_PAIRS = 20
 _MOST_DOUBTS = 3
 
 
@@ -64,36 +71,109 @@ def _values(text: str) -> list[str]:
 
 
 def run(plan: Plan, task: Task) -> None:
-    request, journal = task.request, task.journal
-    sweep = request.command == "sweep"
-    candidates = plan.candidates()
+    request, journal, rows = task.request, task.journal, _rows(plan, task)
+    title = "Side by side"
+    if request.command == "sweep":
+        title = "Releases" if plan.source.kind == "wheel" else "History"
+    stage = task.show(title, rows, " ".join(["rows", *plan.source.edition]))
+    for count in (1, request.rounds or _ROUNDS):
+        run_rounds(task.measurer, rows, count)
+        for command in request.against:
+            _check_outside(task, command)
+    said = Concluded(decide(is_finished=True, is_search=False), stage, command_lines.line(request))
+    said.portable = command_lines.portable(plan)
+    working = [at for at, arm in enumerate(rows) if any(r.value for r in journal.runs(arm.build))]
+    if journal.reading() and working:
+        rivals = _rivals(rows, working, request.command == "sweep")
+        benchmarks = _benchmarks(task, [rows[at] for at in working])
+        found = {
+            at: _compare(task, rows[rival], rows[at], benchmarks) for at, rival in rivals.items()
+        }
+        task = task.about(None, _most_moved(benchmarks, list(found.values())))
+        task.show(title, rows, stage)
+        for at in working:
+            _add_row(task, said, str(at), found.get(at) or rows[at], benchmarks)
+        if request.command == "compare" and len(said.tables) == 2:
+            said.benchmarks = [*said.tables.values()][1]
+        doubts = list(filter(None, (_doubt(task, one) for one in found.values())))
+        said.doubt = " ".join(doubts[:_MOST_DOUBTS]) or _all_alike(task, rows, said)
+    journal.add(said)
+
+
+def _rows(plan: Plan, task: Task) -> list[Arm]:
+    candidates, rows = plan.candidates(), list[Arm]()
     if len({candidate.toolchain for candidate in candidates}) > 1:
-        journal.note("No one toolchain suits all of these, so a difference may be the toolchain's.")
-    rows = [Arm(c, variant) for variant in variants(plan) for c in candidates]
-    rows += [Arm(Candidate("command", command), Variant()) for command in request.against]
-    title = ("Releases" if plan.source.kind == "wheel" else "History") if sweep else "Side by side"
-    stage = " ".join(["rows", *plan.source.edition])
-    journal.add_once(StageOpened(stage, title, plan.source.kind, "", len(rows), evidence=False))
-    for position in range(len(rows)) if request.retry else ():
-        journal.add(Withdrawn(stage, position, "asked"))
-    measured = [run.position for run in journal.runs(stage) if run.value and run.kind != "command"]
-    if measured and not journal.reading():  # the journal has lost that line
-        task.measurer.measure(plan.source, *rows[measured[0]])
-    rounds = Rounds(task, plan.source, stage, rows)
-    _play(task, rounds)
-    if not request.rounds and rounds.is_level_only_in_turns(_rivals(rounds, sweep)):
-        _play(task, rounds)
-    rivals = _rivals(rounds, sweep)
-    versus = {str(at): rounds.change(at, rival) for at, rival in rivals.items()}
-    verdict = Concluded("measured", stage, command_lines.line(request))
-    verdict.tables = {str(at): t for at, t in tables.of(rounds, rivals).items()}
-    verdict.portable = portable(plan)
-    verdict.versus = {at: change for at, change in versus.items() if change}
-    doubts = (_doubt(task, rounds, *pair) for pair in rivals.items())
-    verdict.doubt = " ".join(list(filter(None, doubts))[:_MOST_DOUBTS]) or _all_alike(
-        task, rounds, verdict
-    )
-    journal.add(verdict)
+        task.journal.note(
+            "No one toolchain suits all of these, so a difference may be the toolchain's."
+        )
+    named = [(one, variant) for variant in variants(plan) for one in candidates]
+    named += [(Candidate("command", command), Variant()) for command in task.request.against]
+    for at, (candidate, variant) in enumerate(named):
+        repeat = named[:at].count((candidate, variant))
+        rows.append(Arm(plan.source, candidate, variant, repeat))
+    return rows
+
+
+def _rivals(rows: Sequence[Arm], working: list[int], is_sweep: bool) -> dict[int, int]:
+    """Each row against the first that works; in a sweep, against the one before it."""
+    if not is_sweep:
+        return dict.fromkeys(working[1:], working[0])
+    pairs = itertools.pairwise(working)
+    return {at: before for before, at in pairs if rows[before].variant == rows[at].variant}
+
+
+def _benchmarks(task: Task, rows: Sequence[Arm]) -> list[Benchmark]:
+    ours = [arm for arm in rows if arm.candidate.kind != "command"]
+    if ours[1:] and not task.request.rounds:
+        chosen = choose_benchmarks(task.measurer, ours[0], ours[-1])
+        if not isinstance(chosen, BuildFails):
+            return chosen
+    runs = [run for arm in ours for run in task.journal.runs(arm.build)]
+    return followed(task.journal, task.request, runs)
+
+
+def _compare(task: Task, before: Arm, after: Arm, benchmarks: list[Benchmark]) -> Compared:
+    judged = benchmarks[:1] if after.candidate.kind == "command" else benchmarks
+    question = Question(before, after, judged, _MOST_PAIRS, is_two_sided=True)
+    if task.request.rounds:
+        return judge(task.measurer, replace(question, is_sequential=False))
+    return compare(task.measurer, question)
+
+
+def _most_moved(benchmarks: list[Benchmark], found: Sequence[Compared]) -> Benchmark:
+    """The one whose values the report shows. Beside an outside command, that is the first."""
+    if any(one.question.after.candidate.kind == "command" for one in found):
+        return benchmarks[0]
+    moved = [
+        (abs(one.result.typical[at]), benchmark)
+        for one in found
+        for at, benchmark in enumerate(benchmarks)
+        if one.status(at) in ("worse", "better") and not benchmark.is_minor
+    ]
+    return max(moved, key=lambda entry: entry[0], default=(0, benchmarks[0]))[1]
+
+
+def _add_row(
+    task: Task, said: Concluded, position: str, found: Compared | Arm, benchmarks: list[Benchmark]
+) -> None:
+    """A row that has no rival gives its values as `after`, with no change."""
+    rows: list[BenchmarkRow]
+    if isinstance(found, Arm):
+        runs = task.journal.runs(found.build)
+        metrics = [one.metric for one in benchmarks if not one.is_minor]
+        rows = [plain_row(metric, runs, runs) | {"status": "same"} for metric in metrics]
+        said.tables[position] = [row for row in rows if row["after"] is not None]
+        return
+    at = benchmarks.index(task.benchmark)
+    if found.result.pairs[at] > 1:
+        said.versus[position] = task.benchmark.change(found.result.loss(at))
+    if (status := found.row(at)["status"]) in ("faster", "slower"):
+        said.steps[position] = "faster" if status == "faster" else "slower"
+    if found.question.after.candidate.kind != "command":
+        rows = table(task.measurer, found)
+        said.tables[position] = [
+            row for row in rows if (row["before"], row["after"]) != (None, None)
+        ]
 
 
 def lacks_a_revision(report: Report) -> bool:
@@ -104,71 +184,38 @@ def lacks_a_revision(report: Report) -> bool:
     return any(row["value"] is None for row in named)
 
 
-def _play(task: Task, rounds: Rounds) -> None:
-    request, sweep = task.request, task.request.command == "sweep"
-    # A row's first run is whole, and an interval needs two more in turns.
-    has_room = request.rounds != 2 or request.pairing == "turns"
-    for done in range(request.rounds or _MOST_ROUNDS):
-        rivals = _rivals(rounds, sweep)
-        changes = filter(None, (rounds.change(*pair) for pair in rivals.items()))
-        settled = all(_is_settled(change, request.min_change) for change in changes)
-        if (
-            done >= _FEWEST_ROUNDS
-            and settled
-            and not request.rounds
-            and _is_suite_settled(rounds, rivals)
-        ):
-            break
-        rounds.play(done, rivals if has_room else {})
-        for command in request.against:
-            _check_outside(task, command)
+def _are_versions(arms: Sequence[Arm]) -> bool:
+    """Whether these differ in nothing but the revision."""
+    return all(arm.variant == arms[0].variant and arm.candidate.kind != "command" for arm in arms)
 
 
-def _all_alike(task: Task, rounds: Rounds, verdict: Concluded) -> str | None:
+def _doubt(task: Task, found: Compared) -> str | None:
+    """Why the values of two versions may not mean what they seem to."""
+    if not _are_versions(found.arms):
+        return None
+    at = found.question.benchmarks.index(task.benchmark)
+    if difference := same_work.between(task, found.arms, found.loss(at), [task.metric.name]):
+        return f"Two rows didn't do the same work: {same_work.told(difference, found.arms)}."
+    return (
+        None
+        if found.status(at) in ("worse", "better")
+        else clearing.check_whole_process(task, found)
+    )
+
+
+def _all_alike(task: Task, rows: Sequence[Arm], said: Concluded) -> str | None:
     """Where no row differs from another, the runs may not have used the versions at all."""
-    line, variant = [arm.candidate for arm in rounds.arms], rounds.arms[0].variant
-    are_versions = all(
-        arm.variant == variant and arm.candidate.kind != "command" for arm in rounds.arms
-    )
-    differ = any(
-        math.prod(change.interval) > 0 and abs(change.change) >= task.request.min_change
-        for change in verdict.versus.values()
-    )
-    if differ or not (
-        are_versions and line[1:] and rounds.works(0) and rounds.works(len(line) - 1)
+    if said.steps or not (
+        rows[1:] and _are_versions(rows) and task.runs(rows[0]) and task.runs(rows[-1])
     ):
         return None
-    found = Findings("measured", stage=rounds.stage, line=line)
-    return DependenceChecks(task, rounds.source, variant, found).doubt()
-
-
-def _doubt(task: Task, rounds: Rounds, position: int, rival: int) -> str | None:
-    """Why the figures of two versions, run in one way, may not mean what they seem to."""
-    old, new = rounds.arms[rival], rounds.arms[position]
-    if old.variant != new.variant or new.candidate.kind == "command":
-        return None
-    names, change = (old.candidate.name, new.candidate.name), rounds.change(position, rival)
-    before, after = ([run for run in rounds.runs(at) if run.value] for at in (rival, position))
-    both = same_work.sides(before, after, change, task.journal.metric)
-    if found := difference(both, [task.journal.metric.name], same_work.unsteady(task.journal)):
-        return f"Two rows didn't do the same work: {same_work.told(found, *names)}."
-    is_shown = change and both.speed != 1 and size(change) > PLAINLY
-    if is_shown or both.new_benchmarks:
-        return None
-    for order in (1, -1):
-        if times := process_slowed(task, *(before, after)[::order]):
-            quick, slow = names[::order]
-            return (
-                f"The whole process takes {times[1]:.3g} s on {slow} and {times[0]:.3g} s on "
-                f"{quick}, which the printed figure doesn't show. Its clock may stop while work is "
-                "still queued: wait for that work first, or compare with --metric wall."
-            )
-    return None
+    ends = judge(task.measurer, Question(rows[0], rows[-1], [task.benchmark]))
+    return next(filter(None, (check(task, ends) for check in dependence.CHECKS)), None)
 
 
 def _check_outside(task: Task, command: str) -> None:
     if task.journal.reading() and (reading := task.journal.reading(command)):
-        theirs, ours = reading.metrics[0], task.journal.metric
+        theirs, ours = reading.metrics[0], task.metric
         if theirs.higher_is_better != ours.higher_is_better:
             raise UserError(
                 f"--against {command} gives {theirs.name} ({theirs.unit}), which can't "
@@ -178,25 +225,3 @@ def _check_outside(task: Task, command: str) -> None:
         if theirs.unit != ours.unit:
             units = f"{theirs.unit or 'no unit'}, and the other rows in {ours.unit}"
             task.journal.note(f"{command} is read in {units}.")
-
-
-def _rivals(rounds: Rounds, sweep: bool) -> dict[int, int]:
-    """Each row against the first that has figures; in a sweep, against the one before it."""
-    working = [at for at in range(len(rounds.arms)) if rounds.works(at)]
-    if not sweep:
-        return dict.fromkeys(working[1:], working[0]) if working else {}
-    variant = [arm.variant for arm in rounds.arms]
-    return {
-        at: before for before, at in itertools.pairwise(working) if variant[before] == variant[at]
-    }
-
-
-def _is_suite_settled(rounds: Rounds, rivals: dict[int, int]) -> bool:
-    suites = (table for table in tables.of(rounds, rivals).values() if table[1:])
-    return all(row["status"] != "unsettled" for table in suites for row in table)
-
-
-def _is_settled(change: Change, smallest: float) -> bool:
-    """Clearly different, or clearly not."""
-    low, high = (math.log1p(bound) for bound in change.interval)
-    return low > smallest or high < -smallest or high - low < 2 * smallest

@@ -9,24 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import bisector
-from bisector.commands import (
-    arguments,
-    bisection,
-    changes,
-    check,
-    command_lines,
-    comparison,
-    live,
-    verify,
-)
+from bisector.commands import arguments, check, command_lines, comparison, live, search, verify
 from bisector.commands import identity as identities
-from bisector.commands.forecast import Forecast
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
 from bisector.core import machine, nights, outputs, secrets
 from bisector.core.cache import digest
 from bisector.core.errors import Cancelled, Failure, UserError
-from bisector.core.events import Built, Event, Pairing, Run, SetUp, Started, Stopped
+from bisector.core.events import Built, Event, Run, SetUp, Started, Stopped
 from bisector.core.journal import Journal
 from bisector.core.request import Request
 from bisector.history import working_tree
@@ -104,7 +94,7 @@ def run(plan: Plan, out: Path) -> Report:
         try:
             with _task(plan, journal) as task:
                 if request.base and not check.nothing_matters(plan):
-                    journal.listeners.append(forecast := Forecast(plan, journal))
+                    journal.listeners.append(forecast := live.Forecast(plan, journal))
                     forecast.begin()
                 plan.carried_out(_work(request), task)
         except Cancelled:
@@ -123,7 +113,7 @@ def run(plan: Plan, out: Path) -> Report:
 def _work(request: Request) -> Callable[[Plan, Task], None]:
     if request.command != "run":
         return comparison.run
-    return verify.run if request.verifies else bisection.run
+    return verify.run if request.verifies else search.run
 
 
 def _begin(plan: Plan, journal: Journal) -> None:
@@ -136,8 +126,6 @@ def _begin(plan: Plan, journal: Journal) -> None:
                 + "\n  ".join(["this one's:", *differences])
                 + "\nUse another --out."
             )
-        if "files" not in journal.of(Started)[-1].identity:
-            journal.add(Pairing("the search was begun with them, by an earlier release"))
         plan.context.progress.say(f"Resuming, with {len(journal.of(Run))} runs done.")
     journal.add(Started(journals.FORMAT, bisector.__version__, plan.context.request, identity))
 
@@ -147,15 +135,11 @@ def _task(plan: Plan, journal: Journal) -> Iterator[Task]:
     context, request, progress = plan.context, plan.context.request, plan.context.progress
     context.on_build = journal.add
     progress.say(f"Runner: {plan.source.choice.describe()}. Device: {plan.device}.")
-    for note in [*plan.notes, *changes.left_out(plan)]:
+    for note in [*plan.notes, *check.uncommitted_note(plan)]:
         journal.note(note)
     journal.add_once(_set_up(plan))
     with ExitStack() as stack:
-        measurer = plan.measurer(journal)
-        task = Task(
-            request, plan.project, stack.enter_context(closing(measurer)), journal, progress
-        )
-        task = replace(task, project_of=plan.project_of)
+        task = plan.task(journal)
         if request.scheduler:
             from bisector.cluster.client import Cluster
 

@@ -24,9 +24,10 @@ from bisector.core.versions import as_version, is_date
 from bisector.history import named_scripts, working_tree
 from bisector.history.repository import Origin, checkout_root
 from bisector.measure import workload as workloads
-from bisector.measure.processes import ProcessMeasurer
+from bisector.measure.processes import ProcessExecutor
+from bisector.measure.rounds import BuildFails, Measurer
 from bisector.measure.workload import Workload
-from bisector.narrow.task import EndFails, Task
+from bisector.narrow.task import Task
 from bisector.projects.base import Project
 from bisector.projects.built_in import WORKLOADS
 from bisector.projects.git import GitProject
@@ -63,8 +64,11 @@ class Plan:
         working_copy = self.project.repo.working_copy if in_checkout else None
         return workloads.named_files(self.workload, self.context.cache, in_checkout, working_copy)
 
-    def measurer(self, journal: Journal) -> ProcessMeasurer:
-        return ProcessMeasurer(self.context, journal, self.workload, self.project, self.named_files)
+    def task(self, journal: Journal) -> Task:
+        context = self.context
+        executor = ProcessExecutor(context, journal, self.workload, self.project, self.named_files)
+        measurer = Measurer(context.request, executor, journal, context.progress)
+        return Task(self.project, measurer, project_of=self.project_of)
 
     def carried_out(self, work: "Callable[[Plan, Task], T]", task: Task) -> T:
         """The work's result, after beginning again as often as a source asks for that."""
@@ -75,7 +79,7 @@ class Plan:
                 return work(plan, task)
             except StartOver as reason:
                 task.journal.note(str(reason))
-            except EndFails as failure:
+            except BuildFails as failure:
                 if not (other := plan.project.supply(failure.rev, failure.cause)):
                     failures.append(failure)
                     if not (other := plan.project.fall_back(failure.rev, failure.reason)):

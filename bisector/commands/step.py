@@ -1,9 +1,8 @@
 """Judges the current checkout against a fixed line, for `git bisect run`."""
 
 import re
-import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,25 +13,18 @@ from bisector.core.cache import Cache
 from bisector.core.errors import UserError
 from bisector.core.journal import Journal
 from bisector.core.progress import Progress
+from bisector.core.records import DID_NOT_FINISH
 from bisector.core.request import Request
 from bisector.history.git import Git
 from bisector.history.repository import Repository, checkout_root
-from bisector.narrow.dependence import DependenceChecks
-from bisector.narrow.findings import Findings
+from bisector.measure.arms import Arm
+from bisector.measure.comparing import side_of_threshold
+from bisector.narrow.dependence import check_uses_candidate
 from bisector.narrow.task import Task
 from bisector.projects.built_in import WALL
 from bisector.report.figures import number
-from bisector.strategy import against_line
 
 GOOD, BAD, SKIP = 0, 1, 125
-_MOST_RUNS = 15
-
-
-class _OwnFiles(DependenceChecks):
-    """The one of those checks that needs no second candidate."""
-
-    def checks(self) -> list[Callable[[], str | None]]:
-        return [self._independent]
 
 
 def bisect_log(folder: Path) -> str | None:
@@ -63,42 +55,33 @@ def as_comparison(request: Request, cache: Cache) -> Iterator[Request]:
 
 
 def run(plan: Plan) -> int:
-    request, progress = plan.context.request, plan.context.progress
+    progress = plan.context.progress
     with (
         tempfile.TemporaryDirectory(prefix="mxbisect-") as folder,
         closing(Journal(Path(folder, "out"), progress)) as journal,
     ):
-        task = Task(request, plan.project, plan.measurer(journal), journal, progress)
-        return plan.carried_out(_judge, task)
+        return plan.carried_out(_judge, plan.task(journal))
 
 
 def _judge(plan: Plan, task: Task) -> int:
-    line, say = task.request.threshold or 0, task.progress.say
-    candidate, variant = plan.candidates()[-1], variants(plan)[0]
-    values: list[float] = []
-    above = None
-    while above is None and len(values) < _MOST_RUNS:
-        run = task.measurer.measure(plan.source, candidate, variant)
-        task.record("step", 0, candidate, run)
-        is_timed = run.value and task.journal.metric == WALL
-        if run.status == "skipped" or (is_timed and run.work and run.work.hidden_crash):
-            say(task.journal.text(run.log)[-2000:])
-            return SKIP
-        if run.value is None:
-            if len(task.journal.runs("step")) - len(values) >= 2:
-                say(f"{candidate.name} is bad: it times out.")
-                return BAD
-            continue
-        values.append(run.value)
-        above = against_line(values, line, task.request.confidence)
-    found = Findings("measured", stage="step", line=[candidate])
-    if why := _OwnFiles(task, plan.source, variant, found).doubt():
-        raise UserError(why)
-    typical = number(statistics.median(values))
-    figures = f"{typical} against {number(line, 6)}, over {len(values)} runs"
-    if above is None:
-        say(f"{candidate.name} is too near the line to judge: {figures}.")
+    threshold, say = task.request.threshold or 0, task.progress.say
+    arm = Arm(plan.source, plan.candidates()[-1], variants(plan)[0])
+    is_bad = side_of_threshold(task.measurer, arm, threshold)
+    name, runs = arm.candidate.name, task.journal.runs(arm.build)
+    if runs[-1].reason == DID_NOT_FINISH:
+        say(f"{name} is bad: it times out.")
+        return BAD
+    has_crashed = runs[-1].work and runs[-1].work.hidden_crash and task.metric == WALL
+    if runs[-1].status == "skipped" or has_crashed:
+        say(task.journal.text(runs[-1].log)[-2000:])
         return SKIP
-    good = set(values) == {line} or above == task.journal.metric.higher_is_better
-    say(f"{candidate.name} is {'good' if good else 'bad'}: {figures}.")
-    return GOOD if good else BAD
+    if why := check_uses_candidate(task, [arm]):
+        raise UserError(why)
+    figures = (
+        f"{number(task.median(arm) or 0)} against {number(threshold, 6)}, over {len(runs)} runs"
+    )
+    if is_bad is None:
+        say(f"{name} is too near the line to judge: {figures}.")
+        return SKIP
+    say(f"{name} is {'bad' if is_bad else 'good'}: {figures}.")
+    return BAD if is_bad else GOOD

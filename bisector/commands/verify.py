@@ -3,31 +3,30 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from bisector.commands import command_lines
 from bisector.commands.plan import Plan
 from bisector.core import journal as journals
 from bisector.core import nights
 from bisector.core.errors import UserError
-from bisector.core.events import Concluded, Surveyed
+from bisector.core.events import Concluded
 from bisector.core.records import Advice, BenchmarkRow, Recovery
 from bisector.core.request import Request
 from bisector.core.versions import as_version
 from bisector.history import working_tree
 from bisector.history.git import Git
 from bisector.history.repository import checkout_root, is_url
-from bisector.measure.measurer import Variant
-from bisector.narrow import benchmark
-from bisector.narrow.findings import Findings
-from bisector.narrow.narrowing import against_clearing
-from bisector.narrow.stage import Stage
-from bisector.narrow.survey import Surveyor
-from bisector.narrow.task import EndFails, Task
+from bisector.measure.arms import Variant
+from bisector.measure.comparing import Compared, Question, choose_benchmarks, compare, table
+from bisector.measure.rounds import BuildFails
+from bisector.narrow import benchmark_files, clearing
+from bisector.narrow.benchmark_files import is_benchmark, listed, version_at
+from bisector.narrow.lines import Line
+from bisector.narrow.task import Task
 from bisector.report import assemble, recovery
 from bisector.report.shape import Report
+from bisector.strategy.verdict import decide
 
-_MOST_DUELS, _MOST_DUELS_FOR_THE_LARGEST = 16, 60  # for a gain on the bad end to show
+_MOST_PAIRS_FOR_A_GAIN = 40
 
 
 def search_in(folder: Path) -> Path:
@@ -83,87 +82,100 @@ def _in_this_checkout(request: Request) -> Request:
 
 
 def run(plan: Plan, task: Task) -> None:
-    search, journal = _report(Path(task.request.verifies)), task.journal
+    request, search = task.request, _report(Path(task.request.verifies))
     label = next((row["variant"] for row in search["measurements"][::-1]), "")
     variant = Variant(label.split()[0], label=label) if label else Variant()
-    try:
-        stage = _stage(plan, task, variant, _held(plan, task, search))
-        found = stage.run()
-    except EndFails as failure:
-        if failure.reason != "did not run" or not _held(plan, task, search):
-            raise
-        journal.note("The bad end's benchmark doesn't run on both sides, so each ran its own.")
-        stage = _stage(plan, task, variant, ())
-        found = stage.run()
-    if journal.of(Surveyed):
-        Surveyor(task, plan.source, (stage.line[0], stage.line[1]), variant).settle()
-    said = Concluded("measured", found.stage, None, ends=found.ends)
-    said.searched = {journal.metric.name: found.verdict}
-    rows = assemble.assemble(assemble.Outline([*journal.all, said]), "")["benchmarks"]
+    line = Line(
+        plan.source, variant, candidates=plan.candidates(), pinned=_held(plan, task, search)
+    )
     lost = recovery.losses(search)
-    said.recovery = won = recovery.of(search, rows, _gains(plan, task, stage, lost), plan.revs[2])
-    if not any(row["status"] == "slower" for row in rows):
-        said.doubt = _doubt(found, rows, lost, won) or against_clearing(task, variant, found)
-        said.verdict = "inconclusive" if said.doubt else "no_regression"
-    if said.verdict != "no_regression":
-        again = command_lines.verify(task.request.verifies, task.request.revs[2])
+    largest = max(lost, key=lost.__getitem__)
+    if isinstance(found := _against_the_good_end(task, line), BuildFails) and line.pinned:
+        task.journal.note(
+            "No one version of the benchmark runs on both sides, so each ran its own."
+        )
+        found = _against_the_good_end(task, line := replace(line, pinned=()))
+    if isinstance(found, BuildFails):
+        raise found
+    benchmarks, rows = list(found.question.benchmarks), table(task.measurer, found)
+    at = next((at for at, one in enumerate(benchmarks) if one.name == largest), 0)
+    task = task.about(None, benchmarks[at])
+    won = recovery.of(search, rows, _gains(task, line, found, lost), plan.revs[2])
+    is_slower, doubt = any(row["status"] == "slower" for row in rows), None
+    if not is_slower:
+        ends = replace(line, candidates=line.candidates[::2])
+        doubt = _doubt(rows, lost, won, largest) or clearing.doubt(task, found, ends)
+    verdict = decide(
+        is_finished=True, is_search=not is_slower, is_doubted=bool(doubt), is_cleared=True
+    )
+    said = Concluded(verdict, task.show("Against the good end", found.arms), None, doubt=doubt)
+    said.benchmarks, said.recovery = rows, won
+    said.ends = task.benchmark.change(loss) if (loss := found.loss(at)) else None
+    if verdict != "no_regression":
+        again = command_lines.verify(request.verifies, request.revs[2])
         said.advice = [Advice(text="To try again after a change:", command=again)]
-    both = [plan.revs[0], task.request.revs[2]]
-    said.reproduce = command_lines.line(task.request, command="compare", revs=both)
-    journal.add(said)
+    both = [plan.revs[0], request.revs[2]]
+    said.reproduce = command_lines.line(request, command="compare", revs=both)
+    task.journal.add(said)
 
 
 def _held(plan: Plan, task: Task, search: Report) -> tuple[tuple[str, str], ...]:
-    """The benchmark as the bad end has it, so that no edit to it passes for a fix.
+    """One version of the benchmark for all sides, so that no edit to it passes for a fix.
 
-    But a culprit that lies in those very files must be mended there.
+    Its own files are as the bad end has them. Any other edited file that --run names may be the
+    program or a part of the benchmark, so all sides get the edit. A culprit that lies in such
+    files must be fixed there, so those are left as each side has them.
     """
     if plan.source.kind != "commit" or any(c.get("changes_benchmark") for c in search["culprits"]):
         return ()
-    good, bad, rev = plan.revs
-    files = sorted({*benchmark.changing(task, good, bad), *benchmark.changing(task, bad, rev)})
-    if edited := set(files).intersection(task.project.repo.changed_paths(rev, bad)):
-        task.journal.note(
-            f"{benchmark.listed(sorted(edited))} has changed since the search. Both sides ran the "
-            "version of its bad end."
-        )
-    return benchmark.version_at(task, bad, files)
+    (good, bad, rev), repo = plan.revs, task.project.repo
+    edited, named = set(repo.changed_paths(rev, bad)), benchmark_files.named(task, bad, rev)
+    spans = [(c["first_bad"], c["last_good"]) for c in search["culprits"] if c["cause"] == "commit"]
+    blamed = {path for span in spans or [(bad, good)] for path in repo.changed_paths(*span)}
+    edited -= blamed - {path for path in named if is_benchmark(path)}
+    own = sorted(path for path in edited if is_benchmark(path) and path not in task.request.paths)
+    others = sorted(edited.intersection(named).difference(own, task.request.paths))
+    for files, version in ((own, "the version of its bad end"), (others, "the new version")):
+        if files:
+            task.journal.note(
+                f"{listed(files)} has changed since the search. Both sides ran {version}."
+            )
+    own = sorted({*own, *benchmark_files.changing(task, good, bad)})
+    return version_at(task, bad, own) + version_at(task, rev, others)
 
 
-def _stage(plan: Plan, task: Task, variant: Variant, held: tuple[tuple[str, str], ...]) -> Stage:
-    good, _, fixed = benchmark.pin(plan.candidates(), held)
-    return Stage(task, plan.source, "Against the good end", [good, fixed], variant)
+def _against_the_good_end(task: Task, line: Line) -> Compared | BuildFails:
+    good, bad, fixed = line.arms
+    if isinstance(benchmarks := choose_benchmarks(task.measurer, good, bad), BuildFails):
+        return benchmarks
+    found = compare(task.measurer, Question(good, fixed, benchmarks, may_clear=True))
+    return found.failure or found
 
 
-def _gains(plan: Plan, task: Task, stage: Stage, lost: dict[str, float]) -> list[BenchmarkRow]:
-    """The bad end against the revision, until the benchmarks that were slower are settled."""
-    _, bad, fixed = benchmark.pin(plan.candidates(), stage.line[0].pinned)
-    if bad.rev == fixed.rev:
+def _gains(task: Task, line: Line, found: Compared, lost: dict[str, float]) -> list[BenchmarkRow]:
+    """The bad end against the revision, in the benchmarks that were slower."""
+    _, bad, fixed = line.arms
+    benchmarks = [
+        replace(one, is_minor=False) for one in found.question.benchmarks if one.name in lost
+    ]
+    if bad.build == fixed.build or not benchmarks:
         return []
-    task.progress.asking("How much faster is it than the bad end?", None)
-    ends = Surveyor(task, plan.source, (fixed, bad), stage.variant)
-    most = dict.fromkeys(lost, _MOST_DUELS) | {_largest(lost): _MOST_DUELS_FOR_THE_LARGEST}
-    limits = np.array([most.get(name, 0) for name in ends.followed.names])
-    while (ends.survey().open & (len(ends.duels()) < limits)).any():
-        ends.play()
-    return ends.rows()
-
-
-def _largest(lost: dict[str, float]) -> str:
-    return max(lost, key=lost.__getitem__)
+    question = Question(fixed, bad, benchmarks, _MOST_PAIRS_FOR_A_GAIN, may_clear=True)
+    gains = compare(task.measurer, question)
+    if gains.failure:
+        raise gains.failure
+    return table(task.measurer, gains)
 
 
 def _doubt(
-    found: Findings, rows: list[BenchmarkRow], lost: dict[str, float], won: Recovery
+    rows: list[BenchmarkRow], lost: dict[str, float], won: Recovery, largest: str
 ) -> str | None:
     """Why a revision in which nothing is slower doesn't pass."""
     printed = {row["name"] for row in rows}
     unclear = [row["name"] for row in rows if row["status"] in ("unsettled", "missing")]
     if unclear := [*unclear, *(name for name in lost if name not in printed)]:
-        return f"A loss isn't ruled out for {benchmark.listed(unclear)}."
-    if found.verdict != "no_regression":
-        return "The runs vary too much to rule a loss out."
+        return f"A loss isn't ruled out for {listed(unclear)}."
     # On another day or machine the loss may not show at all, and then any revision would pass.
-    if not won["benchmarks"].get(_largest(lost)):
+    if not won["benchmarks"].get(largest):
         return "The search's own bad end isn't slower here and now, so no fix can be shown."
     return None

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bisector.commands import changes, check, folder
+from bisector.commands import check, folder
 from bisector.commands import plan as plans
 from bisector.commands.baselines import Tonight
 from bisector.core import journal, locks, nights, outputs
@@ -18,7 +18,7 @@ from bisector.core.nights import Night, Nights
 from bisector.core.progress import Progress
 from bisector.core.request import Request
 from bisector.history import copies
-from bisector.narrow.task import EndFails
+from bisector.measure.rounds import BuildFails
 from bisector.projects.built_in import WORKLOADS
 from bisector.report import nightly, redact
 from bisector.report.shape import Report
@@ -115,7 +115,7 @@ class _Call:
         tonight = Tonight(watch, night, self._patch_of, self._is_ancestor)
         try:
             self._night(tonight)
-        except EndFails as failure:
+        except BuildFails as failure:
             if not watch.nights:
                 raise
             self._reports[self._folder] = folder.rewrite(self.out / self._folder)
@@ -125,7 +125,7 @@ class _Call:
         if self.is_done:
             watch.nights.append(night)
             self._introduce(night.rev)
-        notes = [*night.notes, *changes.left_out(self.plan)]
+        notes = [*night.notes, *check.uncommitted_note(self.plan)]
         return nightly.of_call(self._reports, tonight.news, notes), night.state
 
     def _begin_at(self, name: str) -> None:
@@ -138,15 +138,17 @@ class _Call:
         night, since = tonight.night, self._since()
         try:
             report = self._search(since) if since else None
-        except EndFails as failure:
+        except BuildFails as failure:
             if failure.rev == self._tip:
                 raise
             night.notes.append(f"The last revision that was judged is no use now: {failure.cause}")
             report = None
         if not (since and report):
             return self._start(tonight)
-        if not (report["finished"] or report["culprits"]):
-            night.state, self.is_done = "unsettled", False
+        if not report["finished"]:  # the next call resumes it, and may find further culprits
+            tonight.take_culprits(report, self._folder)
+            self._describe_news(tonight, report)
+            night.state, self.is_done = "slower" if tonight.news else "unsettled", False
             return None
         if report["verdict"] == "no_regression" and not report["counts"]["runs"]:
             night.levels = next(n.levels for n in reversed(self.watch.judged) if n.rev == since)
@@ -177,7 +179,7 @@ class _Call:
                 return self._take(tonight, report, baseline, names)
             why = "it is no longer in the repository"
         except UserError as error:  # such as a benchmark that it doesn't have
-            why = error.cause if isinstance(error, EndFails) else str(error).partition("\n")[0]
+            why = error.cause if isinstance(error, BuildFails) else str(error).partition("\n")[0]
         tonight.move_on(names, since)
         return tonight.night.notes.append(f"The baseline {baseline[:10]} was given up: {why}")
 
@@ -185,12 +187,15 @@ class _Call:
         self, tonight: Tonight, report: Report, since: str, only: list[str] | None = None
     ) -> None:
         tonight.take(report, since, self._folder, only)
-        revisions = redact.for_sharing(report)["revisions"]
-        named = {rev for found in tonight.news for rev in (found.first, found.last)}
-        self.watch.revisions |= {rev: revisions[rev] for rev in named & revisions.keys()}
+        self._describe_news(tonight, report)
         if report["verdict"] == "inconclusive":
             tonight.night.folder = self._folder
             tonight.night.notes += filter(None, [report.get("doubt")])
+
+    def _describe_news(self, tonight: Tonight, report: Report) -> None:
+        revisions = redact.for_sharing(report)["revisions"]
+        named = {rev for found in tonight.news for rev in (found.first, found.last)}
+        self.watch.revisions |= {rev: revisions[rev] for rev in named & revisions.keys()}
 
     def _since(self) -> str | None:
         """The newest revision that was judged, of those that a force-push has left us."""
@@ -204,7 +209,7 @@ class _Call:
 
     def _search(self, since: str, only: list[str] | None = None) -> Report:
         request = replace(self._request, good=since, bad=self._tip)
-        if self._has_commits or since == self._tip:  # as `check` does, it passes prose at once
+        if self._has_commits or since == self._tip:  # as in `check`, only the code is judged
             request = replace(request, base=since)
         return self._run(replace(request, metric="\n".join(only)) if only else request)
 

@@ -106,7 +106,7 @@ class _Format1:
         kinds = [line["event"] for line in self._lines]
         if "verdict" not in kinds[len(kinds) - kinds[::-1].index("start") :]:
             shown = [name for name, stage in self._stages.items() if not stage["evidence"]]
-            suspects = [[], *(line["suspects"] for line in self._all("narrowed"))][-1]
+            suspects: list[str] = [[], *(line["suspects"] for line in self._all("narrowed"))][-1]
             unfinished = {"verdict": "inconclusive", "reproduce": None, "finished": False}
             stage = {"stage": [*shown, ""][0], "suspects": suspects}
             yield self._verdict({"event": "verdict", **unfinished, **stage})
@@ -154,7 +154,10 @@ class _Format1:
         return old | {"steps": steps, "account": account, "benchmarks": self._table(old, metric)}
 
     def _direction(self, change: Line, metric: Line) -> str | None:
-        if math.prod(change["interval"]) <= 0 or abs(change["change"]) < self._request["min_change"]:
+        if (
+            math.prod(change["interval"]) <= 0
+            or abs(change["change"]) < self._request["min_change"]
+        ):
             return None
         return "faster" if (change["change"] > 0) == metric["higher_is_better"] else "slower"
 
@@ -191,8 +194,12 @@ class _Format1:
         medians = []
         for position in (0, self._stages[old["stage"]]["size"] - 1):
             runs = (run for runs in self._builds[old["stage"], position].values() for run in runs)
-            if not (values := list(filter(None, (run["figures"].get(metric["name"]) for run in runs)))):
+            if not (
+                values := list(filter(None, (run["figures"].get(metric["name"]) for run in runs)))
+            ):
                 return []
             medians.append(statistics.median(values))
         status = self._direction(old["ends"], metric) or "unsettled"
-        return [{**metric, **old["ends"], "status": status, "before": medians[0], "after": medians[1]}]
+        return [
+            {**metric, **old["ends"], "status": status, "before": medians[0], "after": medians[1]}
+        ]

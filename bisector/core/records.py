@@ -17,7 +17,7 @@ PartKind = Literal["culprit", "speed_up", "slow_down", "slide", "unexplained"]
 Status = Literal["slower", "faster", "same", "unsettled", "missing", "new"]
 Revert = Literal["confirmed", "refuted", "not_tried"]
 # Why a run gave no value, where that makes a difference. report.json shows these words.
-DID_NOT_BUILD, DID_NOT_RUN = "did not build", "did not run"
+DID_NOT_BUILD, DID_NOT_RUN, DID_NOT_FINISH = "did not build", "did not run", "did not finish"
 LEFT_OUT, KILLED = "left out with --skip", "was killed for memory"
 
 

@@ -57,7 +57,9 @@ class History:
         """Whether this commit lacks what was done from the first of `sides` to the second."""
         return self.patch(*sides).removal([rev]) is not None
 
-    def undoings(self, sides: tuple[str, str], route: Sequence[str], backwards: bool) -> Iterator[Undoing]:
+    def undoings(
+        self, sides: tuple[str, str], route: Sequence[str], backwards: bool
+    ) -> Iterator[Undoing]:
         """A revert, a backport, or the commit that this change only takes back."""
         near, far = sides
         onward, back = route[route.index(far) :], route[route.index(near) :: -1]

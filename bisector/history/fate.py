@@ -13,7 +13,9 @@ def merged_by(repo: Repository, rev: str, tip: str) -> str | None:
     return first if first and repo.parents(first)[0] != rev else None
 
 
-def undone(repo: Repository, patch: Patch, rev: str, releases: list[str], tip: str) -> Undone | None:
+def undone(
+    repo: Repository, patch: Patch, rev: str, releases: list[str], tip: str
+) -> Undone | None:
     """`releases` are the final ones that contain it."""
     later = [str(repo.find(f"refs/tags/{tag}")) for tag in releases]
     tips = dict.fromkeys([*later[-1:], tip, *filter(None, [repo.find("HEAD")])])

@@ -15,6 +15,7 @@ from bisector.history.repository import Store
 _MOST_FILES = 200  # of a larger commit, only these are looked at
 _MOST_COMMITS = 40  # of those that touch its files, since a revert comes soon
 
+
 @dataclass(frozen=True)
 class Edit:
     """The lines that a commit brought into one file, and those that it took out of it."""
@@ -54,8 +55,12 @@ class Patch:
         self._lines, self._edits = cache(self._read), []
         for path in store.changed_paths(new, old)[:_MOST_FILES]:
             before, after = self._lines(old, path), self._lines(new, path)
-            if store.file(new, path) is None and (pins := {self._hash(old, path), self._hash(new, path)}):
-                before, after = (lines if store.file(old, path) else lines & pins for lines in (before, after))
+            if store.file(new, path) is None and (
+                pins := {self._hash(old, path), self._hash(new, path)}
+            ):
+                before, after = (
+                    lines if store.file(old, path) else lines & pins for lines in (before, after)
+                )
             if before != after:
                 self._edits.append(Edit(path, after - before, before - after))
 
@@ -90,10 +95,21 @@ class Patch:
         """The indices on this line, oldest first, at which the change comes in or is reverted."""
         if not (self._edits and line[1:]):
             return []
-        listing = ("--literal-pathspecs", "rev-list", "--full-history", line[-1], f"^{line[0]}", "--")
+        listing = (
+            "--literal-pathspecs",
+            "rev-list",
+            "--full-history",
+            line[-1],
+            f"^{line[0]}",
+            "--",
+        )
         touching = set(self._store.git(*listing, *(edit.path for edit in self._edits)).split())
         own = line.index(self._new) if self._new in line else 0
-        places = sorted((at for at, rev in enumerate(line) if rev in touching), key=lambda at: abs(at - own))
+        places = sorted(
+            (at for at, rev in enumerate(line) if rev in touching), key=lambda at: abs(at - own)
+        )
         places = [0, *sorted(places[:_MOST_COMMITS])]
         lacks = [bool((gone := self.removal([line[at]])) and gone.is_exact) for at in places]
-        return [at for at, (was, now) in zip(places[1:], pairwise(lacks), strict=True) if was != now]
+        return [
+            at for at, (was, now) in zip(places[1:], pairwise(lacks), strict=True) if was != now
+        ]

@@ -28,13 +28,21 @@ class Arm:
     source: Source
     candidate: Candidate
     variant: Variant
+    repeat: int = 0  # counts up where one revision is compared with itself
 
     @cached_property
     def build(self) -> str:
         """The name under which the journal keeps its runs, wherever on a line it may stand."""
         source, one = self.source, self.candidate
         made = replace(one, blame=None, parent=None, content=None, without=frozenset())
-        return digest(source.package, source.edition, made, sorted(one.without), asdict(self.variant))
+        return digest(
+            source.package,
+            source.edition,
+            made,
+            sorted(one.without),
+            asdict(self.variant),
+            self.repeat,
+        )
 
     def changed(self, **fields: object) -> "Arm":
         """The same arm, with these fields of its candidate changed."""

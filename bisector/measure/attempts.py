@@ -200,7 +200,9 @@ class Attempts:
         self.context.check_time()
         if status not in ("same", "gpu"):  # if it fails on the GPU, the run itself will say how
             why = _UNCHECKED.get(str(status), "the check did not finish")
-            self.journal.note(f"Some builds' outputs on the GPU weren't checked against the CPU's: {why}.")
+            self.journal.note(
+                f"Some builds' outputs on the GPU weren't checked against the CPU's: {why}."
+            )
         return None
 
     def is_spoiled(self, candidate: Candidate, watch: Watch, times: int) -> bool:

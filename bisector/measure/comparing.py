@@ -25,11 +25,12 @@ from bisector.strategy.intervals import MOST_PAIRS, Flags, Loss
 Pair = tuple[Run, Run]
 
 # A slowdown of only some runs shows in many pairs alone, so those are made where they are cheap.
-_PAIRS_TO_CLEAR, _SECONDS_TO_CLEAR = 30, 30.0
+PAIRS_TO_CLEAR, SECONDS_TO_CLEAR = 30, 30.0
 _MOST_BESIDE_A_LOSS = 40  # pairs, for a benchmark that looks level while another is worse
 _MOST_FOR_A_MINOR = 16  # for a minor figure that looks worse, or any that looks better
 _PAIRS_TO_GIVE_UP = 40  # after which a benchmark that would need far more than the most gets none
 _ORDINARY_PAIRS = 3  # before any is interleaved
+_MOST_RUNS_AGAINST_A_THRESHOLD = 15
 _STEADY = ("throughput", "latency", "latency_p95", "data_wait", "compute")  # measured by steps
 _START_UP = 0.005  # seconds by which two processes may differ, whatever they do
 
@@ -77,7 +78,7 @@ class Compared:
 
     @cached_property
     def _is_too_early_to_clear(self) -> bool:
-        is_early = len(self.pairs) < _PAIRS_TO_CLEAR and self.seconds < _SECONDS_TO_CLEAR
+        is_early = len(self.pairs) < PAIRS_TO_CLEAR and self.seconds < SECONDS_TO_CLEAR
         return self.question.may_clear and is_early and not self.result.worse[~self.is_minor].any()
 
     @cached_property
@@ -149,7 +150,7 @@ def plain_row(metric: Metric, before: Sequence[Run], after: Sequence[Run]) -> Be
 def table(measurer: Measurer, found: Compared) -> list[BenchmarkRow]:
     """A row for every benchmark. A minor figure has one only if it got worse."""
     before, after = found.runs(0), found.runs(1)
-    shown = np.flatnonzero(~found.is_minor | found.result.worse) if found.pairs else ()
+    shown = np.flatnonzero(~found.is_minor | found.result.worse).tolist() if found.pairs else ()
     others = appeared(measurer.journal, measurer.request, [*before, *after])
     return [*map(found.row, shown), *(plain_row(metric, before, after) for metric in others)]
 
@@ -160,7 +161,9 @@ def judge(measurer: Measurer, question: Question) -> Compared:
     if not (interleaved and ordinary.due.any()) or interleaved.due.any():
         return ordinary
     is_worse, typical = interleaved.result.worse, ordinary.result.typical
-    leans = np.where(is_worse, typical > REAL * ordinary.result.min_loss, typical < ordinary.result.min_loss)
+    leans = np.where(
+        is_worse, typical > REAL * ordinary.result.min_loss, typical < ordinary.result.min_loss
+    )
     leans &= is_worse | ~ordinary.result.has_lone_slow_runs
     return interleaved if (leans | ordinary.is_minor).all() else ordinary
 
@@ -169,7 +172,9 @@ def _by_kind(measurer: Measurer, question: Question) -> tuple[Compared, Compared
     pairs = measurer.journal.pairs(question.before.build, question.after.build)
     seconds = sum(run.seconds for pair in pairs for run in pair)
     risk = 1 - measurer.request.confidence
-    ordinary = Compared(question, [pair for pair in pairs if not pair[0].is_interleaved], risk, seconds)
+    ordinary = Compared(
+        question, [pair for pair in pairs if not pair[0].is_interleaved], risk, seconds
+    )
     is_steady = all(one.name in _STEADY or one.is_minor for one in question.benchmarks)
     if not (is_steady and len(ordinary.pairs) >= _ORDINARY_PAIRS and measurer.can_interleave()):
         return ordinary, None
@@ -187,15 +192,17 @@ def _wants_interleaving(measurer: Measurer, question: Question) -> bool:
 
 
 def compare(
-    measurer: Measurer, question: Question, is_enough: Callable[[Compared], object] = lambda _: False
+    measurer: Measurer,
+    question: Question,
+    is_enough: Callable[[Compared], object] = lambda _: False,
 ) -> Compared:
     """Makes pairs until every benchmark is decided, or more would be no use, or `is_enough`."""
     while (found := judge(measurer, question)).due.any():
         if is_enough(found):
             break
         _show(measurer, found)
-        arms, interleaved = (question.before, question.after), _wants_interleaving(measurer, question)
-        if failure := measurer.run(arms, required=arms, interleaved=interleaved):
+        is_interleaved = _wants_interleaving(measurer, question)
+        if failure := measurer.run(found.arms, required=found.arms, interleaved=is_interleaved):
             return replace(found, failure=failure)
     ordinary, interleaved = _by_kind(measurer, question)
     if interleaved and {interleaved.status(), ordinary.status()} == {"worse", "same"}:
@@ -223,10 +230,16 @@ def choose_benchmarks(measurer: Measurer, before: Arm, after: Arm) -> list[Bench
         if not is_known and (failure := measurer.run(arms, required=arms)):
             return failure
     benchmarks = followed(journal, request, journal.pairs(before.build, after.build)[0])
-    if BARE_TIME not in journal.metrics[1:] or not (first := journal.reading()) or not first.guessed:
+    if (
+        BARE_TIME not in journal.metrics[1:]
+        or not (first := journal.reading())
+        or not first.guessed
+    ):
         return benchmarks
     both = [Benchmark.of(BARE_TIME, request), Benchmark(WALL, MINOR_LOSS, request.find == "fix")]
-    found = compare(measurer, Question(before, after, both, most_pairs=12, is_two_sided=True), _is_level)
+    found = compare(
+        measurer, Question(before, after, both, most_pairs=12, is_two_sided=True), _is_level
+    )
     old, new = (both[1].median(found.runs(side)) or 0.0 for side in (0, 1))
     if found.status(0) == found.status(1) in ("worse", "better") and abs(new - old) > _START_UP:
         journal.note("The whole process grows and shrinks with that number, so it is a time.")
@@ -243,9 +256,27 @@ def compare_values(pairs: Sequence[tuple[float, float]], min_loss: float, risk: 
     return Comparison.of(np.log(pairs).tolist(), min_loss, risk).status()
 
 
-def is_worse_than(measurer: Measurer, runs: Sequence[Run], threshold: float) -> bool | None:
-    """Whether these runs are on the bad side of a fixed threshold; None if that needs more."""
-    sign = -1 if measurer.journal.metric().higher_is_better else 1
-    limit = sign * math.log(threshold)
-    costs = [sign * math.log(run.value) if run.value else limit + math.log(2) for run in runs]
-    return is_above(costs, limit, 1 - measurer.request.confidence)
+def side_of_threshold(measurer: Measurer, arm: Arm, threshold: float) -> bool | None:
+    """Runs one build until it is known whether it is worse than a fixed value.
+
+    Returns None if it fails, or stays too near that value.
+    """
+    for _ in range(_MOST_RUNS_AGAINST_A_THRESHOLD):
+        if measurer.run([arm]):
+            return None
+        sign = -1 if measurer.journal.metric().higher_is_better else 1
+        limit, runs = sign * math.log(threshold), measurer.journal.runs(arm.build)
+        costs = [sign * math.log(run.value) if run.value else limit + math.log(2) for run in runs]
+        if (is_worse := is_above(costs, limit, 1 - measurer.request.confidence)) is not None:
+            return is_worse
+    return False if set(costs) == {limit} else None
+
+
+def run_rounds(measurer: Measurer, arms: Sequence[Arm], count: int) -> None:
+    """Runs all the builds that work side by side, until each has had this many runs."""
+    journal = measurer.journal
+    while working := [arm for arm in arms if not measurer.skip_of(arm)]:
+        has_readings = journal.reading() or all(arm.candidate.kind == "command" for arm in working)
+        if has_readings and all(len(journal.runs(arm.build)) >= count for arm in working):
+            break
+        measurer.run(working)

@@ -59,7 +59,9 @@ class ProcessExecutor:
         if candidate.kind == "command" or not isinstance(made := self._ready(arm), Broken):
             return None
         log = self._journal.log(candidate.log_name, "build", made.log)
-        return Run(candidate.rev, candidate.kind, "skipped", reason=made.reason, error=made.error, log=log)
+        return Run(
+            candidate.rev, candidate.kind, "skipped", reason=made.reason, error=made.error, log=log
+        )
 
     def run(self, arm: Arm, timeout: float) -> Run:
         source, candidate, request = arm.source, arm.candidate, self._context.request
@@ -74,7 +76,9 @@ class ProcessExecutor:
         with source.placed(install), self._named.watched() if is_first else nullcontext():
             job = replace(self._workload_job(source.runner, install, arm.variant), timeout=timeout)
             listening, lacks = self._clocks.listening(job), partial(source.is_lacking, candidate)
-            run = self._attempts.attempt(source.runner, listening, candidate, install.package, lacks)
+            run = self._attempts.attempt(
+                source.runner, listening, candidate, install.package, lacks
+            )
             if run.value:
                 self._clocks.check(source.runner, job, run, arm.variant.label)
         if run.status == "skipped" and source.adapt(candidate, self._journal.text(run.log)):
@@ -105,7 +109,9 @@ class ProcessExecutor:
             with source.placed(install := self._working(arm)):
                 job = self._workload_job(source.runner, install, arm.variant)
             sides.append(interleaving.Side(job, partial(source.placed, install)))
-        self._context.progress.doing(f"Running {' and '.join(a.candidate.name for a in arms)} at once")
+        self._context.progress.doing(
+            f"Running {' and '.join(a.candidate.name for a in arms)} at once"
+        )
         patience, spoiled = min(timeout, 2 + 3 * self._longest()), 1
         may_cut = self._workload.built_in is not None and not attempts.uses_gpu
         while True:

@@ -13,7 +13,7 @@ from bisector.core.errors import MachineFault, StartOver, UserError
 from bisector.core.events import InterleavingEnded, Run, Withdrawn
 from bisector.core.journal import Events, Journal
 from bisector.core.progress import Progress
-from bisector.core.records import DID_NOT_BUILD, DID_NOT_RUN, KILLED, LEFT_OUT
+from bisector.core.records import DID_NOT_BUILD, DID_NOT_FINISH, DID_NOT_RUN, KILLED, LEFT_OUT
 from bisector.core.request import Request
 from bisector.measure.arms import Arm, CannotInterleave, Executor
 from bisector.report.figures import scaled
@@ -91,7 +91,7 @@ class Measurer:
             run = self._build(arm, arm in required) or self.executor.run(arm, self._timeout(arm))
             if run.status == "timed_out" and not self.journal.reading():
                 late = f"it timed out after {run.seconds:.0f} s. Raise --timeout."
-                run = replace(run, status="skipped", reason="did not finish", error=late)
+                run = replace(run, status="skipped", reason=DID_NOT_FINISH, error=late)
             if run.status != "skipped":
                 self._check_timeout(arm, run)
                 self.record(arm, run, number)
@@ -134,7 +134,9 @@ class Measurer:
     def can_interleave(self) -> bool:
         request = self.request
         is_allowed = request.pairing != "runs" and request.threshold is None
-        return is_allowed and not self.journal.of(InterleavingEnded) and self.executor.can_interleave()
+        return (
+            is_allowed and not self.journal.of(InterleavingEnded) and self.executor.can_interleave()
+        )
 
     def end_interleaving(self, why: str) -> StartOver:
         """What was found by interleaving is void, so the command begins again from the journal."""

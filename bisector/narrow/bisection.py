@@ -61,7 +61,9 @@ class Bisection:
     measured. A line that `is_shown` is a stage of the report; any other is searched for evidence.
     """
 
-    def __init__(self, task: Task, line: Line, is_shown: bool = True, may_clear: bool = False) -> None:
+    def __init__(
+        self, task: Task, line: Line, is_shown: bool = True, may_clear: bool = False
+    ) -> None:
         self._task, self._line, self._journal = task, line, task.journal
         self._min_loss = max(line.min_loss, task.benchmark.min_loss) if is_shown else line.min_loss
         ends_benchmark = replace(task.benchmark, min_loss=max(self._min_loss, line.min_ends_loss))
@@ -86,7 +88,9 @@ class Bisection:
         revs = [candidate.rev for candidate in line.candidates]
         stages = (one for one in journal.stages.values() if one.benchmark == self._task.metric.name)
         earlier = migrations.earlier_stage(stages, revs, [*known_by, *line.source.edition])
-        self._positions |= {one.build: one.position for one in journal.of(Placed) if one.stage == earlier}
+        self._positions |= {
+            one.build: one.position for one in journal.of(Placed) if one.stage == earlier
+        }
         title = f"{line.title} ({line.variant.label})" if line.variant.label else line.title
         title = ", ".join(filter(None, [title, *line.source.edition[-1:]]))
         size = f": {len(revs)} candidates" if revs[2:] else ""
@@ -114,14 +118,18 @@ class Bisection:
     def _work(self) -> bool:
         measurer = self._task.measurer
         if not self._ends:
-            self._build_on_the_cluster(self._synced(), self._prices(), (0, len(self._line.arms) - 1))
+            self._build_on_the_cluster(
+                self._synced(), self._prices(), (0, len(self._line.arms) - 1)
+            )
             ends = compare(measurer, self._question, self._is_worth_a_search)
             self._failure = ends.failure
             self._ends = ends if self._is_worth_a_search(ends) and not ends.failure else None
             return bool(self._ends)
         search, prices = self._synced(), self._prices()
         if span := search.next(prices):
-            if not (self._guide(search, prices) or self._build_on_the_cluster(search, prices, span)):
+            if not (
+                self._guide(search, prices) or self._build_on_the_cluster(search, prices, span)
+            ):
                 self._show(search, prices)
                 self._measure(span)
             return True
@@ -131,14 +139,16 @@ class Bisection:
             return any([measurer.try_again(self._line.arms[at]) for at in sorted(edges)])
         # The strategy has found nothing, but a slowdown may still be in a few of the runs.
         before, self._ends = self._way(), compare(measurer, self._question)
-        return self._ends.status() == "worse" and (self._way() != before or bool(self._synced().next(prices)))
+        return self._ends.status() == "worse" and (
+            self._way() != before or bool(self._synced().next(prices))
+        )
 
     def _is_worth_a_search(self, ends: Compared) -> bool:
         if self._settings.threshold is not None:
             return bool(ends.pairs)
         looks_worse = len(ends.pairs) >= _PAIRS_BEFORE_A_LOOK and bool(self._line.arms[2:])
         looks_worse = looks_worse and ends.result.typical[0] >= ends.result.min_loss[0]
-        return ends.status() == "worse" or (looks_worse and ends.due.any())
+        return ends.status() == "worse" or bool(looks_worse and ends.due.any())
 
     def _way(self) -> tuple[bool, int]:
         """Whether the ends needed interleaving; and how many pairs make one observation.
@@ -151,7 +161,11 @@ class Bisection:
         return self._ends.is_interleaved, min(batch, _LARGEST_BATCH)
 
     def _observations(self) -> Iterator[Observation]:
-        benchmark, positions, (is_interleaved, batch) = self._task.benchmark, self._positions, self._way()
+        benchmark, positions, (is_interleaved, batch) = (
+            self._task.benchmark,
+            self._positions,
+            self._way(),
+        )
         runs = [run for run in self._journal.of(Run) if run.build in positions]
         costs = costs_of(runs, [benchmark])[:, 0].tolist()
         rounds, batches = defaultdict[int, dict[int, float]](dict), defaultdict(list)
@@ -162,7 +176,8 @@ class Bisection:
             elif run.is_interleaved == is_interleaved:
                 (both := rounds[run.round])[at] = cost + (batch > 1) * math.log(run.attempts)
                 if len(both) == 2:
-                    batches[span := (min(both), max(both))].append([both[at] for at in span])
+                    span = min(both), max(both)
+                    batches[span].append([both[at] for at in span])
                     if len(batches[span]) == batch:
                         old, new = map(max, zip(*batches.pop(span), strict=True))
                         yield span, (-old, -new) if benchmark.seeks_fix else (old, new)
@@ -171,10 +186,15 @@ class Bisection:
         """The strategy, told all that the journal has. It starts anew if any of that has changed."""
         observations = list(self._observations())
         if not self._search or observations[: len(self._told)] != self._told:
-            self._search, self._told = Search(len(self._line.arms), self._settings, *self._groups), []
+            self._search, self._told = (
+                Search(len(self._line.arms), self._settings, *self._groups),
+                [],
+            )
             self._search.guide(self._weights or ())
         for one in observations[len(self._told) :]:
-            self._search.skip(one) if isinstance(one, int) else self._search.tell(*one, self._way()[0])
+            self._search.skip(one) if isinstance(one, int) else self._search.tell(
+                *one, self._way()[0]
+            )
         self._told = observations
         return self._search
 
@@ -184,7 +204,9 @@ class Bisection:
             if skip := self._without_running(position):
                 return self._task.measurer.record(self._line.arms[position], skip)
         for _ in range(batch):
-            if failure := self._task.measurer.run(arms, required=self._line.ends, interleaved=is_interleaved):
+            if failure := self._task.measurer.run(
+                arms, required=self._line.ends, interleaved=is_interleaved
+            ):
                 self._failure = failure if failure.arm in self._line.ends else None
                 return None
         return None
@@ -215,7 +237,9 @@ class Bisection:
         if self._is_weighed or not (line.weigh and (span := search.to_guide(prices))):
             return False
         self._is_weighed = True
-        self._weights = line.weigh(self._task, line, *span, prices.build_seconds, prices.run_seconds)
+        self._weights = line.weigh(
+            self._task, line, *span, prices.build_seconds, prices.run_seconds
+        )
         search.guide(self._weights or ())
         return True
 
@@ -230,7 +254,9 @@ class Bisection:
         if not (needed := [one for one in needed if not cluster.has_tried(one)]):
             return False
         wanted = (arms[at].candidate for at in search.wanted(cluster.size(), prices))
-        first = [one for one in wanted if not cluster.has_tried(one) and one.rev not in self._skipped]
+        first = [
+            one for one in wanted if not cluster.has_tried(one) and one.rev not in self._skipped
+        ]
         arrived = cluster.build(source, first or needed)
         self._built.update(self._groups[0][indices[one]] for one in arrived if one in indices)
         return bool(arrived)
@@ -254,13 +280,19 @@ class Bisection:
     @cached_property
     def _built(self) -> set[int]:
         source, pairs = self._line.source, zip(self._groups[0], self._line.arms, strict=True)
-        return {g for g, arm in pairs if arm.candidate.rev in self._skipped or source.is_built(arm.candidate)}
+        return {
+            g
+            for g, arm in pairs
+            if arm.candidate.rev in self._skipped or source.is_built(arm.candidate)
+        }
 
     def _prices(self) -> Prices:
         source, ends = self._line.source, self._line.ends
         runs = [run.seconds for arm in ends for run in self._journal.runs(arm.build)]
         builds = [built.seconds for built in self._journal.of(Built) if built.kind == source.kind]
-        if (own := source.build_seconds(ends[0].candidate)) is not None and (source.edition or not builds):
+        if (own := source.build_seconds(ends[0].candidate)) is not None and (
+            source.edition or not builds
+        ):
             builds = [own]  # builds that were made in other ways say nothing of this one's
         build = statistics.mean(builds or [source.expected_seconds])
         return Prices(build, statistics.mean(runs or [1.0]), frozenset(self._built))
@@ -272,7 +304,10 @@ class Bisection:
 
     def findings(self) -> Findings:
         """What is known so far. It makes no run."""
-        revs, ends = [one.rev for one in self._line.candidates], judge(self._task.measurer, self._question)
+        revs, ends = (
+            [one.rev for one in self._line.candidates],
+            judge(self._task.measurer, self._question),
+        )
         ending: Ending = "cleared" if ends.status() in ("same", "better") else "too_noisy"
         if self._failure or not self._ends:
             ending = "end_fails" if self._failure else ending
@@ -281,7 +316,9 @@ class Bisection:
             whole = Findings(ends=ends.loss(), suspects=suspects, runs_to_settle=needed)
             return replace(whole, ending=ending if self._is_over else None, failure=self._failure)
         outcome = self._synced().outcome()
-        if outcome.ending in ("found", "slide") or (ending != "cleared" and outcome.ending != "cleared"):
+        if outcome.ending in ("found", "slide") or (
+            ending != "cleared" and outcome.ending != "cleared"
+        ):
             ending = outcome.ending or ending
         speed_ups = {one.candidates[0]: self._regression(one) for one in outcome.rises}
         regressions = [
@@ -313,7 +350,9 @@ class Bisection:
         """Those that further runs are unlikely to move. One that was shown stays while it is tried
         again, as happens when another comes to share its risk."""
         least = _WORTH_TELLING * outcome.ends.size if outcome.ends and self._way()[1] == 1 else 0.0
-        self._shown = {span: one for span, one in self._shown.items() if self._synced().is_likely(span)}
+        self._shown = {
+            span: one for span, one in self._shown.items() if self._synced().is_likely(span)
+        }
         for one in regressions:
             if one.high - one.low == 1 and one.size > least:
                 self._shown[one.low, one.high] = one
@@ -326,7 +365,12 @@ class Bisection:
         good, labels = task.median(arms[0]) or 0.0, []
         for position, loss in sorted(outcome.losses.items()):
             own = task.median(arms[position])
-            if loss <= limit or not own or self._way()[1] > 1 or task.benchmark.sign * (own - good) > 0:
+            if (
+                loss <= limit
+                or not own
+                or self._way()[1] > 1
+                or task.benchmark.sign * (own - good) > 0
+            ):
                 labels.append((position, loss > limit))
         earlier = [one.is_bad for one in self._journal.of(Labelled) if one.stage == self.stage]
         if earlier[-1:] != [labels]:
@@ -336,7 +380,13 @@ class Bisection:
                 "The machine's speed drifted across the fixed threshold during the search, so "
                 "builds were judged against the ones run beside them."
             )
-        for run in (run for one in outcome.culprits for run in self._journal.runs(arms[one.candidates[-1]].build)):
+        for run in (
+            run
+            for one in outcome.culprits
+            for run in self._journal.runs(arms[one.candidates[-1]].build)
+        ):
             if run.status == "timed_out":
                 what = "were killed for memory" if run.reason == KILLED else "timed out"
-                self._journal.note(f"Some runs {what}, so the change is at least as large as is shown.")
+                self._journal.note(
+                    f"Some runs {what}, so the change is at least as large as is shown."
+                )

@@ -25,10 +25,13 @@ class Part:
     share: float = 1.0  # of all the cost that was added
 
     @property
-    def is_one_commit(self) -> bool:
+    def ruling(self) -> Blamed:
         ruling = self.range and self.range.ruling
-        is_widened = isinstance(ruling, Blamed) and len(ruling.among) > 1
-        return bool(self.regression.commit) and self.is_narrowed and not is_widened
+        return ruling if isinstance(ruling, Blamed) else Blamed()
+
+    @property
+    def is_one_commit(self) -> bool:
+        return bool(self.regression.commit) and self.is_narrowed and not self.ruling.among[1:]
 
 
 class Breakdown:
@@ -43,12 +46,16 @@ class Breakdown:
             for one in self._ranges
             if one.regression and isinstance(one.ruling, Undone)
         ]
-        parts = list({part.regression.sides: part for part in self._parts(root)[::-1]}.values())[::-1]
+        parts = list({part.regression.sides: part for part in self._parts(root)[::-1]}.values())[
+            ::-1
+        ]
         for regression, ruling in self.undone:
             parts = _without(parts, regression, ruling.speed_up)
         ends = root.found.ends
         margins = (part.regression.loss.margin for part in parts)
-        self.rest = ends and Loss(ends.size - sum(p.loss for p in parts), math.hypot(ends.margin, *margins))
+        self.rest = ends and Loss(
+            ends.size - sum(p.loss for p in parts), math.hypot(ends.margin, *margins)
+        )
         self.parts, self.won_back = self._with_shares(parts)
         self.culprits = [part for part in self.parts if part.kind == "culprit"]
 
@@ -56,12 +63,18 @@ class Breakdown:
         """Those of a range, in the order of the line."""
         own, ruling, found = outer.regression, outer.ruling, outer.found
         rulings = (one.ruling for one in outer.walk() if isinstance(one.ruling, Blamed | Undone))
-        gains = [one.speed_up for one in rulings if one.speed_up and one.speed_up.line is outer.line]
+        gains = [
+            one.speed_up for one in rulings if one.speed_up and one.speed_up.line is outer.line
+        ]
         groups = [(one.regression, self._parts(one)) for one in outer.inner if one.regression]
-        groups += [(one, [Part("speed_up", one, one.loss.size)]) for one in (*gains, *found.speed_ups)]
+        groups += [
+            (one, [Part("speed_up", one, one.loss.size)]) for one in (*gains, *found.speed_ups)
+        ]
         groups += [(one, [Part("slide", one, one.loss.size)]) for one in found.slides]
         groups.sort(key=lambda group: group[0].low)
-        inner = [replace(part, loss=part.loss * found.scale) for _, parts in groups for part in parts]
+        inner = [
+            replace(part, loss=part.loss * found.scale) for _, parts in groups for part in parts
+        ]
         if not own:
             return inner
         whole = Part("culprit", own, own.loss.size, outer)
@@ -71,8 +84,15 @@ class Breakdown:
             return [whole]
         if is_opened and own.line.real and own.commit and not culprits:
             return [replace(whole, is_provisional=True)]
-        is_stopped_inside = self._has_stopped and outer.line and not (outer.is_closed or own.line.real)
-        if is_stopped_inside and outer.line and not outer.line.is_recheck and all(p.is_provisional for p in culprits):
+        is_stopped_inside = (
+            self._has_stopped and outer.line and not (outer.is_closed or own.line.real)
+        )
+        if (
+            is_stopped_inside
+            and outer.line
+            and not outer.line.is_recheck
+            and all(p.is_provisional for p in culprits)
+        ):
             return [replace(whole, is_narrowed=False)]
         return inner if outer.inner or found.slides else [Part("unexplained", own, own.loss.size)]
 
@@ -86,8 +106,13 @@ class Breakdown:
             added.append(cost * math.expm1(sign * loss))
             cost += added[-1]
         lost = sum(one for one in added if one * (cost - 1) > 0) or math.inf
-        shared = [replace(p, share=min(1.0, abs(one / lost))) for p, one in zip(parts, added, strict=False)]
-        has_rest = self.rest and abs(self.rest.size) > max(self.rest.margin, self.benchmark.min_loss)
+        shared = [
+            replace(p, share=min(1.0, abs(one / lost)))
+            for p, one in zip(parts, added, strict=False)
+        ]
+        has_rest = self.rest and abs(self.rest.size) > max(
+            self.rest.margin, self.benchmark.min_loss
+        )
         has_gain = has_rest or any(part.kind == "speed_up" for part in parts)
         return shared, 1 - (cost - 1) / lost if has_gain else 0.0
 
@@ -120,12 +145,16 @@ class Breakdown:
 
 def _without(parts: list[Part], regression: Regression, speed_up: Regression) -> list[Part]:
     """Removes two parts that cancel. If their sizes differ, that is due to what lies between."""
-    both = [at for at, p in enumerate(parts) if p.regression.sides in (regression.sides, speed_up.sides)]
+    both = [
+        at for at, p in enumerate(parts) if p.regression.sides in (regression.sides, speed_up.sides)
+    ]
     between = range(both[0] + 1, both[-1]) if both else range(0)
     left, total = (sum(parts[at].loss for at in places) for places in (both, between))
     is_due_to_them = abs(left) > regression.loss.margin + speed_up.loss.margin and left * total > 0
     return [
-        replace(part, loss=part.loss * (1 + left / total)) if is_due_to_them and at in between else part
+        replace(part, loss=part.loss * (1 + left / total))
+        if is_due_to_them and at in between
+        else part
         for at, part in enumerate(parts)
         if at not in both
     ]

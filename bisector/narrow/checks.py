@@ -60,7 +60,11 @@ def check_plain_experiment(task: Task, outer: Range, regression: Regression) -> 
         return Doubted("The ends differ in speed, yet not in any file.")
     min_loss = min(task.benchmark.min_loss, regression.size / 2)
     found = task.compare(regression.arms, min_loss, may_clear=bool(regression.slow_runs))
-    return None if found.status() == "worse" else _doubted(task, regression, "further runs don't confirm it")
+    return (
+        None
+        if found.status() == "worse"
+        else _doubted(task, regression, "further runs don't confirm it")
+    )
 
 
 def check_same_work(task: Task, outer: Range, regression: Regression) -> Doubted | None:
@@ -101,9 +105,13 @@ def check_build_settings(task: Task, outer: Range, regression: Regression) -> Do
         # To turn a thing off means the same where there is no such thing, unless it was renamed.
         if was != is_now and (settings.is_on(value) or (was and turned_on)):
             side, setting = "older" if was else "newer", f"{spellings[0]}={value}"
-            return _doubted(task, regression, f"only the {side} side's build reads our setting {setting}")
+            return _doubted(
+                task, regression, f"only the {side} side's build reads our setting {setting}"
+            )
     if old and new and differing:
-        changes = (f"{name} {old.get(name, 'unset')} to {new.get(name, 'unset')}" for name in differing)
+        changes = (
+            f"{name} {old.get(name, 'unset')} to {new.get(name, 'unset')}" for name in differing
+        )
         task.journal.note(f"{sides[1].name} changes the build's features: {', '.join(changes)}.")
     return None
 
@@ -113,10 +121,15 @@ def check_patches(task: Task, outer: Range, regression: Regression) -> Doubted |
     before, after = ({event.patch for event in events if event.rev == side.rev} for side in sides)
     if not (uneven := frozenset(before ^ after)):
         return None
-    if is_there(task, regression, [arm.changed(without=uneven) for arm in regression.arms]) == "there":
+    if (
+        is_there(task, regression, [arm.changed(without=uneven) for arm in regression.arms])
+        == "there"
+    ):
         return None
     names = " and ".join(sorted(uneven))
-    return _doubted(task, regression, f"{names} applies on one side of it only and may be the cause")
+    return _doubted(
+        task, regression, f"{names} applies on one side of it only and may be the cause"
+    )
 
 
 def check_benchmark_files(task: Task, outer: Range, regression: Regression) -> None:
@@ -126,7 +139,9 @@ def check_benchmark_files(task: Task, outer: Range, regression: Regression) -> N
     presence = "broken"
     for rev in (regression.after.rev, regression.before.rev):
         if presence == "broken" and (held := benchmark_files.version_at(task, rev, files)):
-            arms = [arm.changed(pinned=(*regression.after.pinned, *held)) for arm in regression.arms]
+            arms = [
+                arm.changed(pinned=(*regression.after.pinned, *held)) for arm in regression.arms
+            ]
             presence = is_there(task, regression, arms)
     outcome = {
         "there": "The slowdown is there with one version of it on both sides too.",
@@ -145,11 +160,16 @@ def check_lost_pins(task: Task, outer: Range, regression: Regression) -> Blamed 
     for path in dict.fromkeys(one.path for one in stood_in if one.movers):
         events, repo = {one.rev: one for one in stood_in if one.path == path}, task.project.repo
         own = [{e.path: e.hash for e in repo.entries(side.rev)}.get(path) for side in sides]
-        used = [events[s.rev].used if s.rev in events else pin for s, pin in zip(sides, own, strict=True)]
+        used = [
+            events[s.rev].used if s.rev in events else pin
+            for s, pin in zip(sides, own, strict=True)
+        ]
         presence = "there" if used[0] == used[1] else "broken"
         for pin in filter(None, reversed(used)):
             if presence == "broken":
-                presence = is_there(task, regression, [_repinned(task, arm, path, pin) for arm in regression.arms])
+                presence = is_there(
+                    task, regression, [_repinned(task, arm, path, pin) for arm in regression.arms]
+                )
         if presence != "there":
             task.journal.note(
                 f"The slowdown at {sides[1].name} may come with {path}, whose pin is lost just "
@@ -181,7 +201,11 @@ def check_second_build(task: Task, outer: Range, regression: Regression) -> Doub
     if presence == "broken":
         return _doubted(task, regression, "so small a slowdown needs a second build, which failed")
     why = "Builds of the same code differ here, or runs leave something in their checkout"
-    return None if presence == "there" else _doubted(task, regression, f"not when both sides are built afresh. {why}")
+    return (
+        None
+        if presence == "there"
+        else _doubted(task, regression, f"not when both sides are built afresh. {why}")
+    )
 
 
 CHECKS: list[Callable[[Task, Range, Regression], Ruling | None]] = [

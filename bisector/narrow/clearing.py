@@ -31,7 +31,9 @@ def doubt(task: Task, ends: Compared, line: Line) -> str | None:
     if why := check_same_work(task, ends, line):
         return why
     for check in CHECKS:
-        passed = Checked(f"{check.__name__} {' '.join(arm.build for arm in ends.arms)} {task.request.min_change}")
+        passed = Checked(
+            f"{check.__name__} {' '.join(arm.build for arm in ends.arms)} {task.request.min_change}"
+        )
         if passed.name not in (one.name for one in task.journal.of(Checked)):
             if why := check(task, ends):
                 return why
@@ -77,7 +79,10 @@ def check_unread_output(task: Task, ends: Compared) -> str | None:
         return None
     old, new = (task.journal.text(ends.runs(side)[-1].log).splitlines()[-200:] for side in (0, 1))
     for before, after in zip(reversed(old), reversed(new), strict=False):
-        values = [list(map(number, re.findall(NUMBER, _STAMPS.sub("", line[:400])))) for line in (before, after)]
+        values = [
+            list(map(number, re.findall(NUMBER, _STAMPS.sub("", line[:400]))))
+            for line in (before, after)
+        ]
         if any(abs(b - a) > _SLOWER * max(abs(a), abs(b)) for a, b in zip(*values, strict=False)):
             return (
                 "Only the whole process was timed, because its output wasn't understood; yet "
@@ -107,8 +112,15 @@ def check_digits(task: Task, ends: Compared) -> str | None:
         if old is not None and new is not None and not (old and new) and one.sign * (new - old) > 0:
             return f"{one.name} is 0 on one end only, so its change can't be measured."
         for value, runs in ((old, ends.runs(0)), (new, ends.runs(1))):
-            digit = min((run.work.coarse.get(one.name, 0.0) if run.work else 0.0 for run in runs), default=0.0)
-            if value and digit > task.request.min_change * value and -ends.result.typical[at] <= digit / value:
+            digit = min(
+                (run.work.coarse.get(one.name, 0.0) if run.work else 0.0 for run in runs),
+                default=0.0,
+            )
+            if (
+                value
+                and digit > task.request.min_change * value
+                and -ends.result.typical[at] <= digit / value
+            ):
                 return (
                     f"{f'The benchmark {one.name!r}' if main[1:] else 'The figure'} is printed with "
                     f"too few digits to rule out a change of {percent(task.request.min_change)}: "

@@ -26,11 +26,15 @@ def check_borrowed_files(task: Task, ends: Compared) -> str | None:
     if bad.kind != "commit" or task.request.workload in WORKLOADS:
         return None
     repo, trace = task.project.repo, task.measurer.executor.trace
-    same = {entry.path for entry in repo.entries(bad.rev)} - set(repo.changed_paths(bad.rev, good.rev))
+    same = {entry.path for entry in repo.entries(bad.rev)} - set(
+        repo.changed_paths(bad.rev, good.rev)
+    )
     for arm in ends.arms:
         used = trace(arm).borrowed
         own = [path for path in used if path not in same and not benchmark_files.is_benchmark(path)]
-        if own and own[0] in trace(arm).borrowed:  # again, since an editor may open a file just then
+        if (
+            own and own[0] in trace(arm).borrowed
+        ):  # again, since an editor may open a file just then
             return (
                 f"The runs don't measure the commits: on {arm.candidate.name} they read "
                 f"{used[own[0]]}, and not that commit's own {own[0]}. Make the command use the "
@@ -62,7 +66,9 @@ def check_named_files(task: Task, ends: Compared) -> str | None:
 
 def check_uses_candidate(task: Task, arms: Sequence[Arm]) -> str | None:
     """With every file of the last candidate corrupted, the workload must fail or change."""
-    usual = [value for arm in arms for run in task.runs(arm) if (value := run.value_of(task.metric.name))]
+    usual = [
+        value for arm in arms for run in task.runs(arm) if (value := run.value_of(task.metric.name))
+    ]
     if task.request.workload in WORKLOADS or not usual:
         return None
     value = _value(task, arms[-1].changed(spoiled_but=()))
@@ -95,12 +101,17 @@ def check_builds_keep_apart(task: Task, ends: Compared) -> str | None:
 
     def differ(old: Sequence[float], new: Sequence[float]) -> bool:
         pairs = list(zip(old, new, strict=False))
-        return compare_values(pairs, task.benchmark.min_loss, 1 - request.confidence) in ("worse", "better")
+        return compare_values(pairs, task.benchmark.min_loss, 1 - request.confidence) in (
+            "worse",
+            "better",
+        )
 
     usual = [run.figures[task.metric.name] for run in task.runs(own)][::-1]
     moved = after_building(other)
     # The two series aren't made side by side, so a difference must show twice to rule out drift.
-    if (last_built != [own.candidate.rev] or differ(usual, moved)) and differ(back := after_building(own), moved):
+    if (last_built != [own.candidate.rev] or differ(usual, moved)) and differ(
+        back := after_building(own), moved
+    ):
         if differ(back, after_building(other)):
             return (
                 f"The last build serves every run: the figure of {own.candidate.name} moves once "

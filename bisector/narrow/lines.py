@@ -64,7 +64,9 @@ class Line:
         return self.arms[0], self.arms[-1]
 
     def arm(self, candidate: Candidate) -> Arm:
-        return Arm(self.source, replace(candidate, pinned=self.pinned or candidate.pinned), self.variant)
+        return Arm(
+            self.source, replace(candidate, pinned=self.pinned or candidate.pinned), self.variant
+        )
 
     def of(self, candidates: Sequence[Candidate], **fields: Any) -> "Line":
         """A line of other candidates, which are built and run as these are."""
@@ -79,7 +81,9 @@ class Line:
         inner = plain[1:-1] if is_exact else map(self.source.quick, plain[1:-1])
         line = [plain[0], *inner, plain[-1]]
         is_rough = line != plain or [one.blame for one in plain] != list(route)
-        return replace(self, candidates=line, base=max(0, len(back) - 1), route=route, is_rough=is_rough)
+        return replace(
+            self, candidates=line, base=max(0, len(back) - 1), route=route, is_rough=is_rough
+        )
 
     @property
     def base_in_route(self) -> int:

@@ -22,7 +22,11 @@ class Narrowing:
     """`choose` gives the benchmark, from the first line whose ends can be measured."""
 
     def __init__(
-        self, task: Task, model: Line, ends: tuple[str, str], choose: Callable[[Line], Benchmark | BuildFails]
+        self,
+        task: Task,
+        model: Line,
+        ends: tuple[str, str],
+        choose: Callable[[Line], Benchmark | BuildFails],
     ) -> None:
         self.task, self._choose, self.root = task, choose, Range()
         self.root.alternatives = refining.between_the_ends(task, self.root, model, *ends)
@@ -36,7 +40,11 @@ class Narrowing:
         except Unreachable as error:
             # Two releases are an answer even if their commits can't be checked out.
             holders = (one for one in (first, *first.around()) if one.regression and one.line)
-            if not (releases := next((r for r in holders if r.regression and not r.regression.line.route), None)):
+            if not (
+                releases := next(
+                    (r for r in holders if r.regression and not r.regression.line.route), None
+                )
+            ):
                 raise
             self.task.journal.note(f"The commits between the releases weren't searched. {error}")
             releases.give_up_line()
@@ -67,7 +75,7 @@ class Narrowing:
             return self._open(one, line)
         if one.found.failure and not regression:
             raise one.found.failure
-        return self._close(one, regression and checks.rule(task, one, regression))
+        return self._close(one, checks.rule(task, one, regression) if regression else None)
 
     def _open(self, one: Range, line: Line) -> None:
         one.line, one.was_refuted = line, False
@@ -76,8 +84,11 @@ class Narrowing:
                 one.found = Findings("end_fails", failure=chosen)
                 return
             self.task = replace(self.task, chosen=chosen)
-        may_clear = not (line.real or one.regression) or bool(one.regression and one.regression.slow_runs)
+        may_clear = not (line.real or one.regression) or bool(
+            one.regression and one.regression.slow_runs
+        )
         one.bisection = Bisection(self.task.about(line.project), line, may_clear=may_clear)
+        one.stage = one.bisection.stage
         one.fill(one.bisection.findings())
 
     def _is_explained(self, one: Range) -> bool:
@@ -86,7 +97,9 @@ class Narrowing:
         rulings = [inner.ruling for inner in one.walk()]
         has_answer = any(isinstance(ruling, Blamed | Undone) for ruling in rulings)
         if one.line.real:
-            return has_answer and (bool(one.regression) or shortcuts.holds_on_real_ends(self.task, one))
+            return has_answer and (
+                bool(one.regression) or shortcuts.holds_on_real_ends(self.task, one)
+            )
         if one.regression and one.regression.cause == "wheel":  # the releases are an answer already
             return has_answer or any(inner.found.slides for inner in one.walk())
         return bool(one.inner or one.found.slides)

@@ -61,7 +61,9 @@ def one_by_one(
         names = {label: " and ".join(unit) for label, unit in named.items()}
         model = model.of(line, source=swaps, kind="packages", packages=names, pinned=(), tip=None)
         title = f"Packages, from {first} to {last}"
-        yield replace(model, title=title, is_recheck=False, keep=keep if glued < len(changed) else None)
+        yield replace(
+            model, title=title, is_recheck=False, keep=keep if glued < len(changed) else None
+        )
         if not wide:
             return
         # The first of a range breaks the mixture and the last repairs it, so they go together.
@@ -106,7 +108,9 @@ def dependencies(task: Task, outer: Range, regression: Regression) -> Iterator[L
     for pins, held in ((new, sides[0]), (old, sides[1])):
         arms = [arm.changed(pins=tuple(sorted(pins.items()))) for arm in regression.arms]
         if (presence := is_there(task, regression, arms)) == "there":
-            task.journal.note(f"{said}, but the slowdown is there with the same ones on both sides.")
+            task.journal.note(
+                f"{said}, but the slowdown is there with the same ones on both sides."
+            )
             return
         if presence == "gone":
             task.journal.note(f"{said}, and with the same ones on both sides the slowdown is gone.")

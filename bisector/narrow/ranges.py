@@ -56,6 +56,7 @@ class Range:
     alternatives: Iterator[Line] | None = None
     line: Line | None = None  # the alternative that is being tried, or was tried last
     bisection: Bisection | None = None  # of that line, unless the line has been given up
+    stage: str = ""  # in which the report shows the runs of its ends
     found: Findings = field(default_factory=Findings)
     inner: "list[Range]" = field(default_factory=list)
     was_refuted: bool = False  # which is why that line was given up
@@ -77,7 +78,9 @@ class Range:
 
     def walk(self) -> "Iterator[Range]":
         """All inside it, the largest first, and then itself. That is the order of the work."""
-        for one in sorted(self.inner, key=lambda one: -one.regression.size if one.regression else 0):
+        for one in sorted(
+            self.inner, key=lambda one: -one.regression.size if one.regression else 0
+        ):
             yield from one.walk()
         yield self
 
@@ -94,7 +97,11 @@ class Range:
         outer = parent.route()
         before = outer[: outer.index(revs[0])] if revs[0] in outer else []
         # A merged branch joins the outer line at the merge.
-        after = outer.index(revs[-1]) + 1 if revs[-1] in outer else outer.index(parent.regression.sides[1])
+        after = (
+            outer.index(revs[-1]) + 1
+            if revs[-1] in outer
+            else outer.index(parent.regression.sides[1])
+        )
         return [*before, *revs, *outer[after:]]
 
 

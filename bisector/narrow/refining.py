@@ -51,7 +51,9 @@ def _without_shortcuts(task: Task, outer: Range, regression: Regression) -> Iter
     if source.skipped().intersection(regression.sides):
         return
     start, stop = map(line.route.index, regression.sides)
-    tip = replace(source.candidate(regression.tip.rev), toolchain=regression.tip.toolchain, pinned=line.pinned)
+    tip = replace(
+        source.candidate(regression.tip.rev), toolchain=regression.tip.toolchain, pinned=line.pinned
+    )
     model = line.of((), source=source, real=None, tip=(tip, regression.tip_cost), is_recheck=True)
     model = replace(model, title="Plain builds", stand_in=line.source if line.real else None)
     base = min(max(line.base_in_route - start, 0), stop - start)
@@ -77,7 +79,9 @@ def _commits_of_releases(task: Task, outer: Range, releases: Regression) -> Iter
         return
     task.describe(source)
     keep = partial(_beside_the_wheels, task, releases)
-    model = releases.inside().of((), source=source, kind="commits", title="Commits", tip=None, keep=keep)
+    model = releases.inside().of(
+        (), source=source, kind="commits", title="Commits", tip=None, keep=keep
+    )
     yield from _commits(task, outer, model, good, bad, None if is_swapped else releases)
     if outer.found.failure:
         task.journal.note(f"{unsearched} {outer.found.failure.cause}")
@@ -92,7 +96,9 @@ def _beside_the_wheels(task: Task, releases: Regression, found: Findings) -> Fin
     return found
 
 
-def _commits(task: Task, outer: Range, model: Line, good: str, bad: str, releases: Regression | None) -> Iterator[Line]:
+def _commits(
+    task: Task, outer: Range, model: Line, good: str, bad: str, releases: Regression | None
+) -> Iterator[Line]:
     """First on each stand-in for the builds, and then on real ones."""
     suspects, (route, base) = Suspects(), task.project.history.route(good, bad)
     model = replace(model, weigh=suspects.weights)
@@ -101,7 +107,9 @@ def _commits(task: Task, outer: Range, model: Line, good: str, bad: str, release
     yield from _with_one_benchmark(task, outer, model, route, base)
 
 
-def _with_one_benchmark(task: Task, outer: Range, model: Line, route: Sequence[str], base: int) -> Iterator[Line]:
+def _with_one_benchmark(
+    task: Task, outer: Range, model: Line, route: Sequence[str], base: int
+) -> Iterator[Line]:
     """Where the benchmark changes along the history, every commit runs one end's version of it."""
     good, bad = route[0], route[-1]
     files = benchmark_files.changing(task, good, bad)
@@ -136,11 +144,15 @@ def _along(outer: Range, model: Line, route: Sequence[str], base: int) -> Iterat
     """First with the shortcuts that the source has, and then, if those mislead, with every commit."""
     yield (line := model.along(route, base))
     if outer.was_refuted and line.is_rough and not line.real:
-        yield replace(model.along(route, base, is_exact=True), title=f"{model.title}, with no shortcut")
+        yield replace(
+            model.along(route, base, is_exact=True), title=f"{model.title}, with no shortcut"
+        )
 
 
 def _merged_branches(task: Task, outer: Range, merge: Regression) -> Iterator[Line]:
-    if not merge.commit or not (branches := task.project.history.branches(merge.commit, merge.span[0])):
+    if not merge.commit or not (
+        branches := task.project.history.branches(merge.commit, merge.span[0])
+    ):
         return
     title = f"The branch merged by {merge.after.name}"
     for branch in branches:
@@ -167,7 +179,9 @@ def _explaining(task: Task, merge: Regression, branch: str, found: Findings) -> 
     def own(some: Sequence[Regression]) -> list[Regression]:
         return [one for one in some if task.project.history.came_with(one.span, merge.span, branch)]
 
-    found = replace(found, regressions=own(found.regressions), speed_ups=own(found.speed_ups), slides=())
+    found = replace(
+        found, regressions=own(found.regressions), speed_ups=own(found.speed_ups), slides=()
+    )
     if not found.lasting or not 1 / 2 < (part := merge.part_shown_by(*found.lasting)) < 2:
         return found.emptied()
     return replace(found, scale=part * merge.size / sum(one.size for one in found.lasting))

@@ -15,7 +15,9 @@ from bisector.strategy.intervals import Loss
 _CHEAP = 120.0  # seconds that finding the commit may take, if the search itself took less
 
 
-def between(task: Task, arms: Sequence[Arm], loss: Loss | None, judged: Collection[str] | None) -> Difference | None:
+def between(
+    task: Task, arms: Sequence[Arm], loss: Loss | None, judged: Collection[str] | None
+) -> Difference | None:
     """How the work of two builds differs, by the runs that have been made of them."""
     speed = 1.0
     if loss and abs(loss.size) > loss.margin:

@@ -40,7 +40,12 @@ def rests_on_one(task: Task, regression: Regression) -> bool:
 
 
 def stand_ins(
-    task: Task, outer: Range, model: Line, route: Sequence[str], releases: Regression | None, suspects: Suspects
+    task: Task,
+    outer: Range,
+    model: Line,
+    route: Sequence[str],
+    releases: Regression | None,
+    suspects: Suspects,
 ) -> Iterator[Line]:
     """The model line on each stand-in. `releases` is the regression between two wheels, if any."""
     wanted, source, note = task.request.shortcuts, model.source, task.journal.note
@@ -63,16 +68,22 @@ def stand_ins(
         real = [model.arm(end) for end in ends]
         if not task.journal.reading() or task.compare(real).status() != "worse":
             return
-    lender, libraries = (releases.source, [releases.before, releases.after]) if releases else (source, ends)
+    lender, libraries = (
+        (releases.source, [releases.before, releases.after]) if releases else (source, ends)
+    )
     mixed = source.mixed(lender, libraries[1], libraries) if "mix" in wanted else None
     if mixed and (releases or builds > 2):
-        note(f"Shortcut `mix`: the commits' Python was tried on the library of {libraries[1].name}.")
+        note(
+            f"Shortcut `mix`: the commits' Python was tried on the library of {libraries[1].name}."
+        )
         yield replace(on_stand_in, source=mixed)
         suspects.follows_library = outer.found.ending == "cleared"
         note("Shortcut `mix` led to no answer that holds, so the commits were compiled.")
     if may_lean and releases:
         suspects.learn(BothSides.of(task, releases))
-        yield from on_lean(lean := _fitted(task, source.lean(suspects.operators, model.variant.data), model, route))
+        yield from on_lean(
+            lean := _fitted(task, source.lean(suspects.operators, model.variant.data), model, route)
+        )
     while lean and not outer.found.failure:
         yield from on_lean(lean := lean.plainer())
 
@@ -81,7 +92,9 @@ def real_ends(task: Task, line: Line) -> tuple[Arm, Arm]:
     """The ends of a line as the plain experiment builds them."""
     source: Source | None = None if task.request.trust_lean else line.real
     good, bad = (
-        Arm(source, like(end.candidate, source.candidate(end.candidate.rev)), end.variant) if source else end
+        Arm(source, like(end.candidate, source.candidate(end.candidate.rev)), end.variant)
+        if source
+        else end
         for end in line.ends
     )
     return good, bad
@@ -99,6 +112,7 @@ def holds_on_real_ends(task: Task, root: Range) -> bool:
     if real.status() != "worse" or not (loss := real.loss()):
         return False
     root.found = replace(root.found, ends=loss)
+    root.stage = task.show("The ends", real.arms) if real.arms != root.line.ends else root.stage
     largest = max(one.size for one in root.found.regressions)
     return loss.size - guessed.size < min(_MOST_HIDDEN, largest / 4) + loss.margin + guessed.margin
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bisector.core.records import BenchmarkChange, BenchmarkRow
+from bisector.core.records import BenchmarkChange, BenchmarkRow, Verdict
 from bisector.measure.arms import Arm
 from bisector.measure.benchmarks import Benchmark
 from bisector.measure.comparing import Compared, Question, choose_benchmarks, compare, judge, table
@@ -21,6 +21,7 @@ from bisector.narrow.lines import Line
 from bisector.narrow.narrowing import Narrowing
 from bisector.narrow.task import Task
 from bisector.report.figures import count
+from bisector.strategy.verdict import decide
 
 _MOST_PAIRS_TO_ATTRIBUTE = 12  # a benchmark that needs more gets a search of its own
 
@@ -63,25 +64,47 @@ class Investigation:
 
     def breakdowns(self, has_stopped: bool = False) -> list[Breakdown]:
         """The one that speaks for all comes first: one with a culprit, or else one in doubt."""
-        found = [Breakdown(s.root, s.task.chosen, has_stopped) for s in self._searches if s.task.chosen]
+        found = [
+            Breakdown(s.root, s.task.chosen, has_stopped) for s in self._searches if s.task.chosen
+        ]
         return sorted(found, key=lambda one: (not one.culprits, one.is_cleared))
 
     def culprits(self, breakdowns: list[Breakdown]) -> list[Culprit]:
         found: dict[tuple[str, str], Culprit] = {}
         for breakdown, part in ((one, part) for one in breakdowns for part in one.culprits):
-            change = BenchmarkChange(name=breakdown.benchmark.name, change=part.regression.change.change)
-            found.setdefault(part.regression.sides, Culprit(part, breakdown)).benchmarks.append(change)
+            change = BenchmarkChange(
+                name=breakdown.benchmark.name, change=part.regression.change.change
+            )
+            found.setdefault(part.regression.sides, Culprit(part, breakdown)).benchmarks.append(
+                change
+            )
         searched = {one.benchmark.name for one in breakdowns}
         for sides, culprit in found.items():
-            culprit.benchmarks.extend(b for b in self._beside.get(sides, ()) if b["name"] not in searched)
+            culprit.benchmarks.extend(
+                b for b in self._beside.get(sides, ()) if b["name"] not in searched
+            )
         return list(found.values())
+
+    def verdict(self, breakdowns: list[Breakdown]) -> Verdict:
+        parts = (part for one in breakdowns for part in one.culprits if not part.is_provisional)
+        return decide(
+            is_finished=self.is_finished,
+            culprits=[part.is_one_commit for part in parts],
+            has_slide=any(one.has_slide for one in breakdowns),
+            is_doubted=bool(self.doubt or any(one.doubt for one in breakdowns)),
+            is_cleared=all(one.is_cleared for one in breakdowns),
+        )
 
     def table(self, breakdowns: list[Breakdown]) -> list[BenchmarkRow]:
         """Every benchmark from end to end. One in which a loss was found counts as worse."""
         if not (breakdowns and (line := self._searches[0].root.line)):
             return []
         ends = judge(self._task.measurer, self._question(line))
-        ends = ends if ends.pairs else judge(self._task.measurer, Question(*line.ends, self._benchmarks))
+        ends = (
+            ends
+            if ends.pairs
+            else judge(self._task.measurer, Question(*line.ends, self._benchmarks))
+        )
         rows = table(self._task.measurer, ends)
         worse = {one.benchmark.name for one in breakdowns if one.culprits or one.has_slide}
         for row in (row for row in rows if row["name"] in worse):
@@ -103,7 +126,9 @@ class Investigation:
         question = Question(*line.ends, chosen, may_clear=not line.real)
         ends = compare(measurer, question, lambda found: found.result.worse[~found.is_minor].any())
         size = np.where(ends.result.worse, np.nan_to_num(ends.result.typical), 0.0)
-        ranks = zip(~ends.is_minor, ends.result.worse, size, ends.is_same, ends.result.pairs, strict=True)
+        ranks = zip(
+            ~ends.is_minor, ends.result.worse, size, ends.is_same, ends.result.pairs, strict=True
+        )
         return ends.failure or max(zip(ranks, chosen, strict=True), key=lambda one: one[0])[1]
 
     def _ends(self) -> Compared:
@@ -120,7 +145,11 @@ class Investigation:
             return None
         ends, breakdowns = self._ends(), self.breakdowns()
         searched = {one.benchmark.name for one in breakdowns}
-        left = [at for at in np.flatnonzero(ends.result.worse) if self._benchmarks[at].name not in searched]
+        left = [
+            at
+            for at in np.flatnonzero(ends.result.worse).tolist()
+            if self._benchmarks[at].name not in searched
+        ]
         if not (worse := [self._benchmarks[at] for at in left]):
             return None
 
@@ -133,14 +162,24 @@ class Investigation:
         for culprit in self.culprits(breakdowns):
             regression, changes = culprit.part.regression, []
             found = between(*regression.arms).result
-            for at in sorted(np.flatnonzero(found.worse), key=lambda at: -found.typical[at]):
+            for at in sorted(
+                np.flatnonzero(found.worse).tolist(), key=lambda at: -found.typical[at]
+            ):
                 loss = found.loss(at)
                 rest[at], noise[at] = rest[at] - loss.size, np.hypot(noise[at], loss.margin)
-                change = worse[at].change(replace(loss, size=-loss.size) if regression.backwards else loss)
-                changes += [BenchmarkChange(name=worse[at].name, change=change.change)] * (not worse[at].is_minor)
+                change = worse[at].change(
+                    replace(loss, size=-loss.size) if regression.backwards else loss
+                )
+                changes += [BenchmarkChange(name=worse[at].name, change=change.change)] * (
+                    not worse[at].is_minor
+                )
             self._beside[regression.sides] = changes
-        is_left = (abs(rest) > np.maximum([one.min_loss for one in worse], noise)) | (abs(rest) > whole / 2)
-        for arms in (arms for s in self._searches for one in s.root.walk() for arms in one.undoings):
+        is_left = (abs(rest) > np.maximum([one.min_loss for one in worse], noise)) | (
+            abs(rest) > whole / 2
+        )
+        for arms in (
+            arms for s in self._searches for one in s.root.walk() for arms in one.undoings
+        ):
             is_left |= between(*arms[::-1]).result.worse  # a fix there may hide another slowdown
         return worse[np.argmax(np.where(is_left, whole, -1))] if is_left.any() else None
 

@@ -70,14 +70,18 @@ class Suspects:
         self.found = [Clue(*line.split("\t")) for line in known if "\t" in line]
         self.operators = [line for line in known if "\t" not in line]
 
-    def weights(self, task: Task, line: Line, low: int, high: int, build_seconds: float, run_seconds: float) -> Weights:
+    def weights(
+        self, task: Task, line: Line, low: int, high: int, build_seconds: float, run_seconds: float
+    ) -> Weights:
         """For the line's candidates from `low` to `high`. The others get none."""
         old, new = (task.median(line.arms[at]) for at in (low, high))
         if "suspects" not in task.request.shortcuts or not (old and new and line.route):
             return None
         part, found = line.candidates[low : high + 1], None
         pays = build_seconds > max(_LEAST_BUILD_SECONDS, _RUNS_A_BUILD * run_seconds)
-        if (pays or self.found is not None) and len(set(map(line.source.group, part))) >= _FEWEST_BUILDS:
+        if (pays or self.found is not None) and len(
+            set(map(line.source.group, part))
+        ) >= _FEWEST_BUILDS:
             if self.found is None:
                 self.learn(BothSides(task, (line.arms[low], line.arms[high]), new / old - 1, old))
             found = self._by_diffs(task, line, range(low + 1, high + 1))
@@ -105,18 +109,31 @@ def _diffs(task: Task, line: Line, positions: range) -> Iterator[tuple[int, str]
     for at in positions:
         with suppress(Failure):  # a partial clone may lack the files
             if (one := line.edge(at)).parent and one.blame:
-                yield at, diffs.with_submodules(submodules, one.parent, one.blame, line.source.heeds)
+                yield (
+                    at,
+                    diffs.with_submodules(submodules, one.parent, one.blame, line.source.heeds),
+                )
 
 
 def _by_a_smaller_size(task: Task, line: Line, prior: Weights) -> Weights:
     workload, variant = WORKLOADS.get(task.request.workload or ""), line.variant
     if not workload or task.metric.name in MEMORY:
         return None
-    if not (params := workload.smaller(task.request.param | variant.params, bool(line.source.context.gpu))):
+    if not (
+        params := workload.smaller(
+            task.request.param | variant.params, bool(line.source.context.gpu)
+        )
+    ):
         return None
-    smaller = replace(line, variant=replace(variant, params=variant.params | params), weigh=lambda *_: prior)
-    smaller = replace(smaller, min_loss=max(line.min_loss, task.benchmark.min_loss), min_ends_loss=0.0)
-    found = Bisection(task, smaller, is_shown=False).run(_RUNS_A_CUT * len(line.candidates).bit_length())
+    smaller = replace(
+        line, variant=replace(variant, params=variant.params | params), weigh=lambda *_: prior
+    )
+    smaller = replace(
+        smaller, min_loss=max(line.min_loss, task.benchmark.min_loss), min_ends_loss=0.0
+    )
+    found = Bisection(task, smaller, is_shown=False).run(
+        _RUNS_A_CUT * len(line.candidates).bit_length()
+    )
     weights = [0.0] * len(line.candidates)
     for one in (*found.regressions, *found.speed_ups):
         for at in range(one.low + 1, one.high + 1):
@@ -128,13 +145,13 @@ def _by_a_smaller_size(task: Task, line: Line, prior: Weights) -> Weights:
     return weights
 
 
-def _explain(task: Task, found: list[Clue], suspected: Sequence[tuple[Candidate, list[int]]], among: int) -> None:
+def _explain(
+    task: Task, found: list[Clue], suspected: Sequence[tuple[Candidate, list[int]]], among: int
+) -> None:
     rows = []
     for candidate, meets in suspected[:_LISTED]:
         named = [clue.name for clue, how in zip(found, meets, strict=True) if how == 2]
-        why = (
-            f"its diff has {', '.join(named)}" if named else "it touches a file that got slower"
-        )
+        why = f"its diff has {', '.join(named)}" if named else "it touches a file that got slower"
         rows.append(Row(name=str(candidate.blame)[:10], before=None, after=why))
     summary = (
         "Shortcut `suspects`: the profiles point at "
@@ -142,6 +159,4 @@ def _explain(task: Task, found: list[Clue], suspected: Sequence[tuple[Candidate,
         f"The {len(suspected)} of {among} commits that touch that code were tried first. This "
         "chose the order only."
     )
-    task.journal.add_once(
-        Explained(None, "suspects", [evidence("suspects", summary, rows=rows)])
-    )
+    task.journal.add_once(Explained(None, "suspects", [evidence("suspects", summary, rows=rows)]))

@@ -72,11 +72,17 @@ class Task:
         return self.benchmark.median(self.runs(arm))
 
     def compare(
-        self, arms: Sequence[Arm], min_loss: float = 0.0, most_pairs: int = MOST_PAIRS, may_clear: bool = False
+        self,
+        arms: Sequence[Arm],
+        min_loss: float = 0.0,
+        most_pairs: int = MOST_PAIRS,
+        may_clear: bool = False,
     ) -> Compared:
         """Compares two builds in this benchmark, with the one that may be worse second."""
         benchmark = replace(self.benchmark, min_loss=min_loss or self.benchmark.min_loss)
-        return compare(self.measurer, Question(arms[0], arms[1], [benchmark], most_pairs, may_clear))
+        return compare(
+            self.measurer, Question(arms[0], arms[1], [benchmark], most_pairs, may_clear)
+        )
 
     def open_stage(self, title: str, arms: Sequence[Arm], name: str | None = None) -> str:
         """Has the report show the runs of a line, once they are placed in it. Returns its id."""
@@ -85,6 +91,13 @@ class Task:
         shape = first.candidate.kind, first.variant.label, len(arms)
         self.journal.add_once(StageOpened(name, title, *shape, benchmark))
         return name
+
+    def show(self, title: str, arms: Sequence[Arm], name: str | None = None) -> str:
+        """Has the report show all the runs of these builds, as a stage. Returns its id."""
+        stage = self.open_stage(title, arms, name)
+        for position, arm in enumerate(arms):
+            self.place(stage, position, arm)
+        return stage
 
     def place(self, stage: str, position: int, arm: Arm) -> None:
         if self.journal.add_once(Placed(stage, position, arm.build)):

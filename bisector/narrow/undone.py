@@ -34,12 +34,16 @@ def reverted(task: Task, regression: Regression, undone: str | None = None) -> C
         return None
     arms = [line.arm(like(tip, line.source.candidate(undone))), line.arm(tip)]
     min_loss = half_of(task, regression.size_at_the_tip, _REVERTED_PART)
-    return task.compare(arms, min_loss, most_pairs=_MOST_PAIRS, may_clear=bool(regression.slow_runs))
+    return task.compare(
+        arms, min_loss, most_pairs=_MOST_PAIRS, may_clear=bool(regression.slow_runs)
+    )
 
 
 def by_size(task: Task, outer: Range, regression: Regression) -> Undone | None:
     """A speed-up of its own size cancels it, unless that is seen to be unrelated."""
-    if not (gain := regression.cancelled_by) or (regression.commit and _lasts(task, outer, regression, gain)):
+    if not (gain := regression.cancelled_by) or (
+        regression.commit and _lasts(task, outer, regression, gain)
+    ):
         return None
     return Undone(gain, came_first=gain.low < regression.low)
 
@@ -61,7 +65,9 @@ def by_lines(task: Task, outer: Range, regression: Regression) -> Ruling | None:
     if not regression.line.route or regression.low < regression.line.base < regression.high:
         return None
     doubt = None
-    for undoing in task.project.history.undoings(regression.sides, outer.route(), regression.backwards):
+    for undoing in task.project.history.undoings(
+        regression.sides, outer.route(), regression.backwards
+    ):
         status, gain = _measured(task, outer, regression, undoing)
         if gain:
             left = (1 - regression.part_shown_by(gain)) * regression.size
@@ -103,5 +109,7 @@ def _edge(line: Line, sides: Sequence[str]) -> tuple[Line, int] | None:
     edges = ((at, line.edge(at)) for at in range(1, len(line.candidates)))
     at = next((at for at, edge in edges if {edge.parent, edge.blame} == set(sides)), None)
     if at is None and sides[1] in line.route:  # the way in from a merged branch
-        at = next((at for at in range(1, len(line.candidates)) if line.edge(at).blame == sides[1]), None)
+        at = next(
+            (at for at in range(1, len(line.candidates)) if line.edge(at).blame == sides[1]), None
+        )
     return (line, at) if at and line.source.skipped().isdisjoint(sides) else None

@@ -1,6 +1,5 @@
 """Makes report.json's content from the journal's events. No I/O."""
 
-import math
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -13,11 +12,12 @@ from bisector.core import events
 from bisector.core.errors import UserError
 from bisector.core.evidence import CulpritFacts
 from bisector.core.journal import LOST_READING, Events
-from bisector.core.records import KILLED, AccountPart, Advice, Change, Kind, Metric, Revision
-from bisector.report import benchmark_rows, shape
+from bisector.core.records import KILLED, Advice, Change, Kind, Metric, Revision
+from bisector.report import shape
 from bisector.report.figures import count
 from bisector.report.text import clip
-from bisector.strategy import median_interval
+from bisector.strategy.intervals import median_interval
+from bisector.strategy.verdict import decide
 
 
 class Outline(Events):
@@ -32,38 +32,47 @@ class Outline(Events):
         self.is_finished = bool(self.verdict and self.verdict.finished)
         self.stopped = next(reversed(since.of(events.Stopped)), None)
         self.culprits = self.verdict.culprits if self.verdict else []
-        self.shown = {
-            stage.id: stage for stage in self.of(events.StageOpened) if not stage.evidence
-        }
-        self.rows: dict[tuple[str, int], list[events.Run]] = defaultdict(list)
-        for run in (run for stage in self.shown for run in self.runs(stage)):
-            self.rows[run.stage, run.position].append(run)
+        self.rows = self._rows()
+
+    def _rows(self) -> dict[tuple[str, int], list[events.Run]]:
+        """By stage and position: the runs that were made beside builds of that stage alone."""
+        places: dict[str, dict[str, int]] = defaultdict(dict)
+        for placed in self.of(events.Placed):
+            places[placed.stage][placed.build] = placed.position
+        rows = defaultdict(list)
+        for stage, positions in places.items():
+            for run in (run for build in positions for run in self.runs(build)):
+                if all(other.build in positions for other in self.rounds[run.round]):
+                    rows[stage, positions[run.build]].append(run)
+        order = list(self.stages)
+        return {key: rows[key] for key in sorted(rows, key=lambda k: (order.index(k[0]), k[1]))}
 
     @property
-    def metric(self) -> Metric:
+    def judged(self) -> Metric:
         first = self.reading() or next(iter(self.of(events.FirstReading)), None)
         if not first and any(run.value for run in self.of(events.Run)):
             raise UserError(LOST_READING)
         if first and first is self.reading():
-            return self.metric_in(self.verdict.stage if self.verdict else "")
+            stage = self.stages.get(
+                self.verdict.stage if self.verdict else next(iter(self.stages), "")
+            )
+            return self.metric(stage.benchmark if stage else "")
         return first.metrics[0] if first else Metric("throughput", "", True)
 
-    def metric_in(self, stage: str) -> Metric:
-        later = self.stages[stage].benchmark if stage in self.stages else ""
-        return self.metric_of(later or self.chosen)
+    def values(self, stage: str, position: int) -> list[float]:
+        name, runs = self.stages[stage].benchmark, self.rows.get((stage, position), ())
+        return list(filter(None, (run.value_of(name) if name else run.value for run in runs)))
 
     def end_values(self, stage: str) -> list[float]:
         """Of the stage's two ends; empty unless both have one."""
-        ends = [self.values(stage, at) for at in (0, self.shown[stage].size - 1)]
+        ends = [self.values(stage, at) for at in (0, self.stages[stage].size - 1)]
         return list(map(statistics.median, ends)) if all(ends) else []
 
 
 def assemble(journal: Outline, resume: str, running: bool = False) -> shape.Report:
-    request, metric = journal.request, journal.metric
-    so_far = journal.of(events.Narrowed)[-1].suspects if journal.of(events.Narrowed) else []
-    first = next(iter(journal.shown), "")
-    verdict = journal.verdict or events.Concluded("inconclusive", first, None, suspects=so_far)
-    stages = [_stage(journal, stage) for stage in journal.shown.values()]
+    request, metric, first = journal.request, journal.judged, next(iter(journal.stages), "")
+    verdict = journal.verdict or events.Concluded(decide(is_finished=False), first, None)
+    stages = [_stage(journal, stage) for stage in journal.stages.values()]
     line = next(
         (stage["threshold"] for stage in stages if stage["id"] == (verdict.stage or first)), None
     )
@@ -80,8 +89,8 @@ def assemble(journal: Outline, resume: str, running: bool = False) -> shape.Repo
         "find": cast(Any, request.find),
         "finished": journal.is_finished and not running,
         "verdict": verdict.verdict,
-        "account": verdict.account or _account(verdict),
-        "benchmarks": benchmark_rows.of(journal, verdict, metric, ends),
+        "account": verdict.account,
+        "benchmarks": verdict.benchmarks,
         "metric": msgspec.to_builtins(metric),
         "units": {m.name: m.unit for one in journal.of(events.FirstReading) for m in one.metrics},
         "threshold": {"value": line, "fixed": request.threshold is not None} if line else None,
@@ -125,44 +134,30 @@ def _change(found: Change) -> shape.ReportedChange:
     return {"change": found.change, "interval": list(found.interval)}
 
 
-def _account(verdict: events.Concluded) -> list[AccountPart]:
-    """Of a journal that has only its culprits."""
-    if not verdict.ends:
-        return []
-    parts = [
-        AccountPart(
-            kind="culprit",
-            first=one.candidates[0],
-            last=one.first_bad,
-            change=1 / (1 + one.change) - 1 if one.cause == "missing_fix" else one.change,
-        )
-        for one in verdict.culprits
-    ]
-    rest = (1 + verdict.ends.change) / math.prod(1 + part["change"] for part in parts) - 1
-    return [*parts, AccountPart(kind="unexplained", first=None, last=None, change=rest)]
-
-
 def _stage(journal: Outline, stage: events.StageOpened) -> shape.ReportedStage:
     line = journal.request.threshold
     if line is None and journal.request.command == "run":
         line = _parting(journal, stage.id)
     found = shape.ReportedStage(id=stage.id, title=stage.title, size=stage.size, threshold=line)
-    if journal.chosen and (name := journal.metric_in(stage.id).name) != journal.metric.name:
-        found["benchmark"] = name
+    if stage.benchmark not in ("", journal.judged.name):
+        found["benchmark"] = stage.benchmark
     return found
 
 
 def _subject(journal: Outline) -> dict[str, str]:
     """The benchmark that the report speaks of, where there are others."""
-    return {"subject": journal.metric.name} if journal.of(events.Surveyed) else {}
+    rows = (
+        journal.verdict.benchmarks if journal.verdict and journal.request.command == "run" else []
+    )
+    return {"subject": journal.judged.name} if rows[1:] else {}
 
 
 def _parting(journal: Outline, stage: str) -> float | None:
     """Midway between the ends, or else between the good medians and the bad, if they part."""
     sides, ends = defaultdict(list), journal.end_values(stage)
     for at in (at for name, at in journal.rows if name == stage):
-        if median := journal.median(stage, at):
-            sides[_label(journal, stage, at)].append(median)
+        if values := journal.values(stage, at):
+            sides[_label(journal, stage, at)].append(statistics.median(values))
     if not (ends and sides["good"] and sides["bad"]):
         return statistics.mean(ends) if ends and not sides["good"] else None
     lower, higher = sorted((sides["good"], sides["bad"]), key=statistics.median)
@@ -171,11 +166,11 @@ def _parting(journal: Outline, stage: str) -> float | None:
 
 
 def _ends(journal: Outline, verdict: events.Concluded) -> shape.Ends | None:
-    if verdict.stage not in journal.shown:
+    if verdict.stage not in journal.stages:
         return None
     if not verdict.ends or not (values := journal.end_values(stage := verdict.stage)):
         return None
-    good, bad = (journal.rows[stage, at][0].rev for at in (0, journal.shown[stage].size - 1))
+    good, bad = (journal.rows[stage, at][0].rev for at in (0, journal.stages[stage].size - 1))
     change, (fast, slow) = _change(verdict.ends), values
     return {"good": good, "bad": bad, "good_value": fast, "bad_value": slow, **change}
 
@@ -194,31 +189,27 @@ def _culprit(blame: events.Blame, evidence: list[events.Explained]) -> shape.Rep
     for event in evidence:
         if event.culprit == blame.first_bad:
             facts |= event.facts
-    return msgspec.convert(msgspec.to_builtins(blame) | facts, shape.ReportedCulprit)
+    fields = msgspec.to_builtins(blame)
+    fields = {k: v for k, v in fields.items() if v or k not in ("slow_runs", "landings")}
+    return msgspec.convert(fields | facts, shape.ReportedCulprit)
 
 
 def _label(journal: Outline, stage: str, position: int) -> Literal["good", "bad"] | None:
     if journal.verdict and journal.verdict.verdict == "no_regression":
         return "good"
-    found = [done for done in journal.of(events.StageDone) if done.stage == stage and done.steps]
-    if not journal.culprits or not found:
+    labels = [dict(one.is_bad) for one in journal.of(events.Labelled) if one.stage == stage]
+    if not (journal.culprits and labels and position in labels[-1]):
         return None
-    if changed := dict(found[-1].changed):
-        return None if position not in changed else "bad" if changed[position] else "good"
-    start, width = found[-1].steps[0]
-    if start <= position < start + width - 1:
-        return None
-    if any(c.stage == stage and c.cause == "missing_fix" for c in journal.culprits):
-        return "bad" if position < start else "good"
-    return "good" if position < start else "bad"
+    return "bad" if labels[-1][position] else "good"
 
 
 def _measurements(journal: Outline, verdict: events.Concluded) -> list[shape.Measurement]:
-    order, confidence, found = list(journal.shown), journal.request.confidence, []
-    for stage, position in sorted(journal.rows, key=lambda key: (order.index(key[0]), key[1])):
-        runs, values = journal.rows[stage, position], journal.values(stage, position)
+    confidence, found = journal.request.confidence, []
+    first = next((stage.benchmark for stage in journal.stages.values()), "")
+    for (stage, position), runs in journal.rows.items():
+        values = journal.values(stage, position)
         timeouts = sum(run.status == "timed_out" for run in runs)
-        is_own = not journal.shown[stage].benchmark  # else an earlier stage has most of its runs
+        is_own = journal.stages[stage].benchmark == first  # else an earlier stage has these runs
         names = dict.fromkeys(name for run in runs for name in run.figures if is_own)
         versus = verdict.versus.get(str(position))
         row: shape.Measurement = {
@@ -228,12 +219,12 @@ def _measurements(journal: Outline, verdict: events.Concluded) -> list[shape.Mea
             "runs": len(values) + timeouts,
             "stage": stage,
             "position": position,
-            "variant": runs[0].variant or journal.shown[stage].variant,
+            "variant": runs[0].variant or journal.stages[stage].variant,
             "values": values,
             "timeouts": timeouts,
             "interval": list(median_interval(values, confidence)) if len(values) > 2 else None,
             "versus": _change(versus) if versus else None,
-            "step": _direction(journal, versus) if versus else None,
+            "step": verdict.steps.get(str(position)),
             "figures": {
                 name: statistics.median(run.figures[name] for run in runs if name in run.figures)
                 for name in names
@@ -247,13 +238,6 @@ def _measurements(journal: Outline, verdict: events.Concluded) -> list[shape.Mea
             row["killed"] = True
         found.append(row)
     return found
-
-
-def _direction(journal: Outline, versus: Change) -> Literal["faster", "slower"] | None:
-    low, high = versus.interval
-    if low <= 0 <= high or abs(versus.change) < journal.request.min_change:
-        return None
-    return "faster" if (low > 0) == journal.metric.higher_is_better else "slower"
 
 
 def _skips(journal: Outline) -> list[shape.Skip]:
@@ -308,7 +292,8 @@ def _revisions(
     for culprit in culprits:
         inner = culprit["submodule"]["candidates"] if culprit["submodule"] else []
         named += [culprit["last_good"], *culprit["candidates"], *culprit["hints"], *inner]
-        undone = culprit.get("undone")
+        undone, landings = culprit.get("undone"), culprit.get("landings", [])
+        named += [rev for one in landings for rev in (one["commit"], one["undone_by"]) if rev]
         named += filter(None, [culprit.get("merged_by"), undone["commit"] if undone else None])
     return {rev: described.get(rev) or _bare(rev, kinds.get(rev)) for rev in named}
 

@@ -17,7 +17,9 @@ def render(events: Outline) -> str | None:
     measured = {
         position: runs[0].rev
         for (stage, position), runs in events.rows.items()
-        if stage == culprit.stage and any(run.status != "skipped" for run in runs)
+        if stage == culprit.stage
+        and culprit.cause != "missing_fix"
+        and any(run.status != "skipped" for run in runs)
     }
     bad = [measured[at] for at in sorted(measured, reverse=True) if at >= stop]
     good = [measured[at] for at in sorted(measured) if at < start]

@@ -50,7 +50,8 @@ def of(report: Report) -> list[AccountEntry]:
 
 def _what(report: Report, part: AccountPart) -> str:
     if part["kind"] == "unexplained":
-        return "Not blamed" if part["last"] else "The rest"
+        measured = "Not blamed" if report["finished"] else "Being narrowed"
+        return measured if part["last"] else "The rest"
     if part["kind"] != "culprit":
         return {"speed_up": "Won back", "slow_down": "Lost again", "slide": "Slide"}[part["kind"]]
     cause = next((c["cause"] for c in report["culprits"] if c["first_bad"] == part["last"]), "")

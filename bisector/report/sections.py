@@ -158,7 +158,7 @@ def measurements(report: Report) -> list[Table]:
 
 def setup(report: Report) -> list[Table]:
     metric, line = report["metric"], report["threshold"]
-    judging = {"metric": axis(report), "judged by": "the typical run, not the slowest"}
+    judging = {"metric": axis(report)}
     if line:
         origin = "given" if line["fixed"] else "between the good and the bad"
         judging["threshold"] = f"{quantity(line['value'], metric['unit'])} ({origin})"

@@ -11,12 +11,14 @@ from bisector.core.records import (
     BenchmarkChange,
     BenchmarkRow,
     Cause,
+    Landing,
     Lines,
     MendedStep,
     Portable,
     Recovery,
     Revert,
     Revision,
+    SlowRuns,
     Submodule,
     Undone,
     Verdict,
@@ -72,6 +74,8 @@ class _LaterInCulprit(TypedDict, total=False):
     benchmarks: list[BenchmarkChange]  # that it changed; `change` and `share` are of the first
     provisional: bool  # only lean builds have confirmed it so far
     scaling: Powers | None
+    slow_runs: SlowRuns  # where only some runs are slow; `change` is then that of the mean cost
+    landings: list[Landing]  # where the same change came in more than once
     reproducer: str | None  # a script in the output folder that shows the change
 
 

@@ -12,9 +12,6 @@ from bisector.report.names import describe, name
 from bisector.report.phrase import Phrase, capitalised, say, styled
 from bisector.report.shape import Ends, Report, ReportedCulprit
 
-TYPICAL = (
-    "This is a verdict on the typical run: a change that slows only a few runs isn't ruled out."
-)
 HINT = "A hint, not a finding"
 
 
@@ -47,7 +44,7 @@ def answer(report: Report) -> Answer:
     elif report["command"] == "sweep" and measured:
         lines = comparisons.sweep(report, measured)
     elif report["verdict"] == "no_regression" and report["ends"]:
-        lines = [_no_regression(report, report["ends"]), say(TYPICAL)]
+        lines = [_no_regression(report, report["ends"])]
     elif report["verdict"] == "gradual" and report["ends"]:
         lines = _gradual(report, report["ends"])
     else:
@@ -192,6 +189,17 @@ def finding(report: Report, culprit: ReportedCulprit) -> Phrase:
 
 def _remarks(report: Report, culprit: ReportedCulprit) -> list[Phrase]:
     lines, candidates, inner = [], culprit["candidates"], culprit["submodule"]
+    if slow := culprit.get("slow_runs"):
+        shares = f"{percent(slow['after'])} of its runs, and {percent(slow['before'])} of those before it"
+        lines.append(
+            say(f"Only some runs are slow: {shares}, take {slow['slowdown']:.3g} times as long.")
+        )
+    for landing in culprit.get("landings", []):
+        if landing["undone_by"] and landing["commit"] != culprit["first_bad"]:
+            came, went = (name(report, rev) for rev in (landing["commit"], landing["undone_by"]))
+            lines.append(
+                say("The same change also came in with ", came, ", which ", went, " undid.")
+            )
     if inner:
         commit = _one_of(report, inner["candidates"], inner["first_bad"])
         path = styled(inner["path"], "code")
