@@ -7,20 +7,24 @@ LOOP = "for (i = 0; i < n; i++) memcpy(to[i], from[i], size);"
 
 
 def search(cli, folder, **changes):
-    """Each submodule gets its changed files in the second of three commits, all in one move."""
+    """Each submodule gets its changed files in the second of three commits, all in one move.
+
+    Also returns, for each run that had the change of only one submodule, the other's name.
+    """
     top, subs = Repo(folder / "top"), {name: Repo(folder / name) for name in changes}
-    files = {"bench.sh": BENCH, ".gitmodules": gitmodules(**{n: s.path for n, s in subs.items()})}
-    top.commit(files, pins={n: sub.commit({"speed": 10}) for n, sub in subs.items()}, tag="v1.0")
+    bench = f"echo $(cat */unchanged) >> {folder / 'runs'}\n{BENCH}"
+    files = {"bench.sh": bench, ".gitmodules": gitmodules(**{n: s.path for n, s in subs.items()})}
+    pins = {name: sub.commit({"speed": 10, "unchanged": f"{name}\n"}) for name, sub in subs.items()}
+    top.commit(files, pins=pins, tag="v1.0")
     made = {}
     for name, sub in subs.items():
         sub.filler(1)
-        made[name] = sub.commit(changes[name])
+        made[name] = sub.commit({**changes[name], "unchanged": "\n"})
     top.commit(pins={name: sub.filler(1)[0] for name, sub in subs.items()})
     found = cli(*searching(top, "--evidence", "submodule")).report["culprits"][0]["submodule"]
     assert found["first_bad"] == made[found["path"]]
-    stages = {stage["id"]: stage["title"] for stage in cli.events("stage") if stage["evidence"]}
-    runs = [stages[run["stage"]] for run in cli.events("run") if run["stage"] in stages]
-    return found["path"], [title.removeprefix("The commits of ") for title in runs]
+    runs = (folder / "runs").read_text().splitlines()
+    return found["path"], [name for name in runs if name in subs]
 
 
 @pytest.mark.parametrize(("slow", "other"), [("a", "b"), ("b", "a")])
@@ -36,3 +40,19 @@ def test_a_small_change_in_the_wrong_one_is_not_looked_into(cli, tmp_path):
     path, runs = search(cli, tmp_path, wrong={"speed": 9.6, "copy.h": LOOP}, right={"speed": 5})
     assert (runs[0], path) == ("wrong", "right")
     assert runs.count("wrong") < runs.count("right")
+
+
+@pytest.mark.full
+def test_a_fix_that_only_the_good_branch_has_is_found_inside(cli, tmp_path):
+    top, sub = Repo(tmp_path / "top"), Repo(tmp_path / "sub")
+    files = {"bench.sh": BENCH, ".gitmodules": gitmodules(sub=sub.path)}
+    top.commit(files, pins={"sub": sub.commit({"speed": 5})})
+    _, fix, last = *sub.filler(1), sub.commit({"speed": 10}), sub.filler(2)[-1]
+    top.git("checkout", "-q", "-b", "release")
+    top.commit(pins={"sub": last}, tag="v1.0")
+    top.git("checkout", "-q", "main")
+    top.filler(2)
+    result = cli(*searching(top, "--evidence", "submodule"))
+    assert result.report["culprits"][0]["submodule"]["candidates"] == [fix]
+    (row,) = result.evidence("submodule")["rows"]
+    assert (row["before"], row["after"]) == pytest.approx((5, 10), rel=0.02)
