@@ -22,6 +22,10 @@ class StandIns(ABC):
         With none, it begins with those that the workload names. `data` is its iterator.
         """
 
+    @abstractmethod
+    def share_a_library(self, stand_in: Source, pair: Sequence[Candidate]) -> bool:
+        """Whether that source is a mixed one, in which these two ran on the same library."""
+
 
 class Lean(Source):
     """Builds of only what the workload needs, made in further quick ways that can be given up."""

@@ -40,7 +40,7 @@ def as_search(request: Request, cache: Cache, progress: Progress) -> Request:
 
 def _fork(repo: Repository, base: str) -> str | None:
     tip = repo.find(base)
-    return tip and repo.git.maybe("merge-base", tip, repo.working_tree.head)
+    return tip and repo.git.maybe("merge-base", tip, repo.uncommitted)
 
 
 def nothing_matters(plan: Plan) -> bool:

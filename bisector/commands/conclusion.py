@@ -122,7 +122,8 @@ class Recorder:
 def _add_history(task: Task, part: Part, blame: Blame) -> None:
     repo, history, regression = task.project.repo, task.project.history, part.regression
     rev, tip = blame.first_bad, regression.tip.rev
-    blame.releases, blame.parents = repo.releases_with(rev), repo.parents(blame.candidates[0])
+    blame.releases = repo.releases_with(rev, *task.request.names, blame.package or "")
+    blame.parents = repo.parents(blame.candidates[0])
     changed = benchmark_files.changed_by(task, regression)
     blame.changes_benchmark = list(filter(benchmark_files.is_benchmark, changed))
     with suppress(Failure):  # a partial clone may lack what these read

@@ -126,8 +126,8 @@ class Request:
                                **_ADJUSTABLE)
     confidence: float = option(JUDGE, "P", "how sure a verdict must be; default: 0.99",
                                values.confidence, default=0.99, **_ADJUSTABLE)
-    pairing: str = option(JUDGE, "auto|turns|runs", "two builds take short turns, or make whole "
-                          "runs; auto takes turns where that is sound",
+    pairing: str = option(JUDGE, "auto|turns|runs", "turns interleaves two builds' steps, runs "
+                          "never does; auto does where the noise calls for it",
                           one_of("auto", "turns", "runs"), default="auto", **_ADJUSTABLE)
     find: str = option(HISTORY, "regression|fix", "look for what made it slower (default) or "
                        "faster", one_of("regression", "fix"), default="regression", only=_SEARCH)
@@ -150,7 +150,7 @@ class Request:
                                   many="pairs", only=_ROWS)
     against: list[str] = option(WHAT, "CMD", "add an outside command as a row", many="list",
                                 only=("compare",))
-    rounds: int | None = option(JUDGE, "N", "runs of each row; default: 5 to 12, as the noise "
+    rounds: int | None = option(JUDGE, "N", "runs of each row; default: 5 to 20, as the noise "
                                 "needs", at_least(2), only=_ROWS, keyed=False)
 
     out: str | None = option(WHERE, "DIR", "for results; default: a folder under mxbisect-out/",

@@ -95,6 +95,7 @@ class Compared:
         looks_worse, looks_better = (sign * result.typical >= result.min_loss for sign in (1, -1))
         limit = np.where(looks_worse | ~result.worse.any(), most, min(most, _MOST_BESIDE_A_LOSS))
         is_hopeless = (count >= _PAIRS_TO_GIVE_UP) & (result.pairs_needed > 3 * limit)
+        is_hopeless &= ~result.has_lone_slow_runs  # which that estimate takes for noise
         is_cleared = self.is_same | (result.better & self.question.is_two_sided)
         main = ~is_cleared & ~is_hopeless & ((count < limit) | self._is_too_early_to_clear)
         main &= ~self.is_minor & (2 * result.pairs >= count)

@@ -168,15 +168,17 @@ class Bisection:
         )
         runs = [run for run in self._journal.of(Run) if run.build in positions]
         costs = costs_of(runs, [benchmark])[:, 0].tolist()
+        ends, can_interleave = (0, len(self._line.arms) - 1), self._task.measurer.can_interleave()
         rounds, batches = defaultdict[int, dict[int, float]](dict), defaultdict(list)
         for run, cost in zip(runs, costs, strict=True):
             self._place(at := positions[run.build])
             if math.isnan(cost):  # it failed, or lacks this benchmark
                 yield from [at] * (not self._task.runs(self._line.arms[at]))
-            elif run.is_interleaved == is_interleaved:
+            elif can_interleave or not run.is_interleaved:
                 (both := rounds[run.round])[at] = cost + (batch > 1) * math.log(run.attempts)
-                if len(both) == 2:
-                    span = min(both), max(both)
+                span = min(both), max(both)
+                # The ends have pairs of both kinds, and only the better kind is told.
+                if len(both) == 2 and (span != ends or run.is_interleaved == is_interleaved):
                     batches[span].append([both[at] for at in span])
                     if len(batches[span]) == batch:
                         old, new = map(max, zip(*batches.pop(span), strict=True))

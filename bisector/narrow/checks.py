@@ -58,6 +58,11 @@ def check_plain_experiment(task: Task, outer: Range, regression: Regression) -> 
         if regression.line.real or regression.line.is_rough:
             return Refuted()
         return Doubted("The ends differ in speed, yet not in any file.")
+    if shortcuts.is_in_python_alone(regression):
+        task.journal.note(
+            f"{regression.after.name} wasn't compiled: on one library, its Python alone gives the "
+            "whole change that the two releases show."
+        )
     min_loss = min(task.benchmark.min_loss, regression.size / 2)
     found = task.compare(regression.arms, min_loss, may_clear=bool(regression.slow_runs))
     return (

@@ -46,6 +46,7 @@ class Line:
     pinned: tuple[tuple[str, str], ...] = ()  # the benchmark's files, held at one commit's version
     # Shortcuts choose where to look. What is found with one is measured again without it.
     real: Source | None = None  # where `source` only stands in for this one
+    releases: "Regression | None" = None  # between the two wheels that such a line lies between
     is_rough: bool = False  # it passes over commits, or installs them by a shortcut
     is_recheck: bool = False  # it measures again what a shortcut has found,
     stand_in: Source | None = None  # on these builds, if that is how it was found

@@ -24,6 +24,7 @@ from bisector.watch.tracers import Untraceable
 
 _FEWEST_BUILDS = 8  # in a line: among fewer, confirming takes back what lean builds save
 _MOST_HIDDEN = 0.15  # the loss that real ends may have beyond that of the stand-ins
+_NEARLY_ALL = 0.8  # of the loss between two releases
 _BUSY = 0.02  # of a run's time; once optimised, such a part would take a tenth of that
 
 
@@ -31,12 +32,25 @@ def rests_on_one(task: Task, regression: Regression) -> bool:
     """Whether its two sides were anything but clean builds of the very commits around it."""
     line, source = regression.line, regression.source
     if line.real:
-        return not (task.request.trust_lean and isinstance(source, Lean) and regression.commit)
+        is_trusted = task.request.trust_lean and isinstance(source, Lean)
+        return not (regression.commit and (is_trusted or is_in_python_alone(regression)))
     sides = zip((regression.before, regression.after), regression.span, strict=True)
     return line.is_rough and any(
         side.is_quick or (side.rev != rev and side.content != source.candidate(rev).content)
         for side, rev in sides
     )
+
+
+def is_in_python_alone(regression: Regression) -> bool:
+    """Whether its Python, on one library, gives all of the loss between two real releases.
+
+    This is the only finding of a shortcut that is blamed with no build of its own.
+    """
+    line, sides = regression.line, (regression.before, regression.after)
+    if not (isinstance(line.real, StandIns) and line.releases):
+        return False
+    is_whole = line.releases.part_shown_by(regression) > _NEARLY_ALL
+    return is_whole and line.real.share_a_library(line.source, sides)
 
 
 def stand_ins(
@@ -53,7 +67,8 @@ def stand_ins(
         return
     ends = [source.candidate(rev) for rev in (route[0], route[-1])]
     builds = len(set(map(source.group, source.line(route))))
-    on_stand_in = replace(model, real=source, min_ends_loss=releases.size / 2 if releases else 0.0)
+    on_stand_in = replace(model, real=source, releases=releases)
+    on_stand_in = replace(on_stand_in, min_ends_loss=releases.size / 2 if releases else 0.0)
 
     def on_lean(lean: Lean | None) -> Iterator[Line]:
         if lean:

@@ -153,15 +153,15 @@ class Investigation:
         if not (worse := [self._benchmarks[at] for at in left]):
             return None
 
-        def between(before: Arm, after: Arm) -> Compared:
-            question = Question(before, after, worse, most_pairs=_MOST_PAIRS_TO_ATTRIBUTE)
+        def between(before: Arm, after: Arm, benchmarks: list[Benchmark]) -> Compared:
+            question = Question(before, after, benchmarks, most_pairs=_MOST_PAIRS_TO_ATTRIBUTE)
             return compare(self._task.measurer, question)
 
         whole = np.array([ends.result.loss(at).size for at in left])
         rest, noise = whole.copy(), ends.result.margin[left]
         for culprit in self.culprits(breakdowns):
             regression, changes = culprit.part.regression, []
-            found = between(*regression.arms).result
+            found = between(*regression.arms, worse).result
             for at in sorted(
                 np.flatnonzero(found.worse).tolist(), key=lambda at: -found.typical[at]
             ):
@@ -180,7 +180,9 @@ class Investigation:
         for arms in (
             arms for s in self._searches for one in s.root.walk() for arms in one.undoings
         ):
-            is_left |= between(*arms[::-1]).result.worse  # a fix there may hide another slowdown
+            # A fix there may hide another slowdown, so one of a size that matters must be ruled out.
+            halves = [replace(b, min_loss=size / 2) for b, size in zip(worse, whole, strict=True)]
+            is_left |= ~between(arms[1], arms[0], halves).result.not_worse
         return worse[np.argmax(np.where(is_left, whole, -1))] if is_left.any() else None
 
     def _against_clearing(self) -> str:

@@ -44,6 +44,9 @@ class Mixable(MxnetCommits, StandIns):
         ready = [Library(lender, one) for one in dict.fromkeys([library, *spares])]
         return MixedCommits(self, ready) if len(pythons) > 1 else None
 
+    def share_a_library(self, stand_in: Source, pair: Sequence[Candidate]) -> bool:
+        return isinstance(stand_in, MixedCommits) and len(set(map(stand_in.library_of, pair))) == 1
+
 
 class MixedCommits(Guess):
     """Each commit's Python on the first library on which it runs: one of those that are ready, or
@@ -86,8 +89,11 @@ class MixedCommits(Guess):
     def group(self, candidate: Candidate) -> str:
         return digest(self.edition)
 
+    def library_of(self, candidate: Candidate) -> Library:
+        return self._tried[candidate.rev][-1]
+
     def ready(self, candidate: Candidate) -> Install | Broken:
-        library = self._tried[candidate.rev][-1]
+        library = self.library_of(candidate)
         lent = library.lender.ready(library.candidate)
         if isinstance(lent, Broken):
             return lent
