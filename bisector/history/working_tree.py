@@ -49,6 +49,17 @@ class WorkingTree:
             return head
         raise UserError(f"{self.root} has no commit yet.")
 
+    @cached_property
+    def merging(self) -> list[str]:
+        """The commits that an unfinished merge brings in. They are the next commit's parents too.
+
+        A rebase, cherry-pick or revert adds no parent, and has already put HEAD where it belongs.
+        """
+        clone = Git(self.root)
+        file = Path(clone("rev-parse", "--absolute-git-dir"), "MERGE_HEAD")
+        names = file.read_text().split() if file.exists() else []
+        return [clone("rev-parse", "--verify", f"{name}^{{commit}}") for name in names]
+
     def changed(self) -> list[str]:
         """The paths in which it differs from HEAD. A submodule is one path."""
         with self._index() as git:
@@ -71,7 +82,8 @@ class WorkingTree:
         return [p for p in cloned if Git(self.root / p).maybe("rev-parse", "--verify", "HEAD")]
 
     def commit(self, pins: Mapping[str, str]) -> str:
-        """A child of HEAD, with these submodules' commits; or HEAD itself, if nothing differs.
+        """The commit that the user would make now, with these submodules' commits; or HEAD, if
+        there is nothing to commit.
 
         The same files always give the same hash, so searches resume and builds are found again.
         """
@@ -91,10 +103,11 @@ class WorkingTree:
                 git("update-index", "--cacheinfo", "160000", pin, path)
             tree = git("write-tree", "--missing-ok")
             old, date = git("log", "-1", "--format=%T %cI", self.head).split()
-            if tree == old:
+            if tree == old and not self.merging:
                 return self.head
             git = git.using(None, **signed(date))
-            return git("commit-tree", "--no-gpg-sign", "-p", self.head, "-m", SUBJECT, tree)
+            parents = [word for parent in (self.head, *self.merging) for word in ("-p", parent)]
+            return git("commit-tree", "--no-gpg-sign", *parents, "-m", SUBJECT, tree)
 
     @contextmanager
     def _index(self) -> Iterator[Git]:

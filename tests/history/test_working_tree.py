@@ -1,5 +1,7 @@
 """The revision `.`, and the history that a shallow clone lacks."""
 
+from contextlib import nullcontext
+
 import pytest
 from support.repos import Repo, project
 
@@ -64,6 +66,34 @@ def test_the_same_files_are_the_same_revision(tmp_path):
     repo.git("reset", "--hard")
     later = opened(repo.path, tmp_path / "a")
     assert later.find(rev) == rev and later.describe([rev])[rev]["name"] == "working tree"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "merge --no-commit main",
+        "merge --no-commit release other",
+        "merge --no-commit --strategy=ours main",
+        "merge conflicting",
+        "cherry-pick conflicting",
+        "rebase conflicting",
+    ],
+)
+def test_an_unfinished_operation_has_the_parents_that_its_commit_will_have(tmp_path, command):
+    repo = project(tmp_path / "p", 0)
+    for branch, file in (("other", "a"), ("conflicting", "mine"), ("work", "mine"), ("main", "b")):
+        repo.git("checkout", "-qB", branch, "v1.0")
+        repo.commit({file: branch})
+    repo.git("tag", "-am", "Out now", "release")
+    repo.git("worktree", "add", "-q", tmp_path / "linked", "work")
+    repo.path = tmp_path / "linked"
+    with pytest.raises(AssertionError, match="CONFLICT") if "conf" in command else nullcontext():
+        repo.git(*command.split())
+    ours = opened(repo.path, tmp_path / "cache")
+    rev = ours.resolve(".")
+    repo.git("commit", "-qam", "Finish")
+    assert ours.parents(rev) == repo.git("rev-parse", "HEAD^@").split()
+    assert ours.changed_paths(rev, repo.git("rev-parse", "HEAD")) == []
 
 
 def test_what_tools_made_is_left_out(tmp_path):
