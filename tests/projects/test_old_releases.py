@@ -116,6 +116,43 @@ def test_an_end_that_needs_more_than_it_declares(mx, index):
     assert found(mx(*ENDS, *index.bench("a"), *LOCAL, *WHEELS)) == [("a", "1.0", "1.1")]
 
 
+@pytest.mark.parametrize(
+    ("ends", "blamed"),
+    [
+        ("wheels", "1.1"),
+        pytest.param("releases", "commit", marks=pytest.mark.full),
+        pytest.param("commits", "commit", marks=pytest.mark.full),
+    ],
+)
+def test_a_slow_use_of_a_dependency_that_came_out_between_the_ends(
+    mx, index, tmp_path, monkeypatch, ends, blamed
+):
+    uses = "import b\nSPEED = 0.25 if b.VERSION == '2.0' else 1"
+    repo = Repo(tmp_path / "source")
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2025-02-01T12:00:00Z")
+    good = repo.commit(project("a", needs=["b"]), tag="1.0")
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2025-06-01T12:00:00Z")
+    culprit = repo.commit({"a/__init__.py": uses})
+    bad = repo.commit({"a/more.py": ""}, tag="1.1")
+    index.add("b", "1.0", day="2025-01-01")
+    index.add("b", "2.0", day="2025-05-01")
+    index.add("a", "1.0", day="2025-02-01", needs=["b"], home=repo.path.as_uri())
+    index.add("a", "1.1", day="2025-06-01", needs=["b"], home=repo.path.as_uri(), code=uses)
+    commits = ["--package", "a", "--repo", repo.path, "--good", good, "--bad", bad]
+    flags = {"wheels": [*ENDS, *WHEELS], "releases": ENDS, "commits": commits}[ends]
+    ((package, _, first_bad),) = found(mx(*flags, *index.bench("a"), *LOCAL))
+    assert (package, first_bad) == ("a", culprit if blamed == "commit" else blamed)
+
+
+@pytest.mark.full
+def test_a_dependency_that_got_slower_between_two_releases_is_blamed(mx, index):
+    index.add("b", "1.0", day="2025-01-01")
+    index.add("b", "2.0", 0.25, day="2025-05-01")
+    index.add("a", "1.0", day="2025-02-01", needs=["b"])
+    index.add("a", "1.1", day="2025-06-01", needs=["b"])
+    assert found(mx(*ENDS, *index.bench("a", "b"), *LOCAL, *WHEELS)) == [("b", "1.0", "2.0")]
+
+
 @pytest.mark.full
 def test_a_python_is_judged_by_whether_the_workload_runs(mx, index, runner):
     index.releases("a", 1, 0.5, day="2020-06-01")

@@ -63,12 +63,12 @@ def test_then_the_commits_of_the_repository_that_its_metadata_names(mx, index, t
 
 
 @pytest.mark.full
-def test_a_dependency_is_held_where_both_ends_accept_one(mx, index):
+def test_a_dependency_that_only_the_newer_release_allows_is_blamed(mx, index):
     index.releases(B, 1, 0.2)
     index.add(A, "1.0", needs=[f"{B}<1.1"])
     index.add(A, "1.1", needs=[B])
     result = mx("--package", A, "--good", "1.0", "--bad", "1.1", *index.bench(A, B), *LOCAL)
-    assert result.status == 3, result.text
+    assert found(result) == [(plain(B), "1.0", "1.1")]
 
 
 @pytest.mark.parametrize("own_fault", [False, pytest.param(True, marks=pytest.mark.full)])

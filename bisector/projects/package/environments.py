@@ -125,7 +125,7 @@ class PackageReleases(Releases):
 
 
 class PackageCommits(InstalledCommits):
-    """Installed as releases are: as of `day`, and with what is `held` where they accept it."""
+    """Installed as releases are: as of `day`, and with the `preferred` versions where they fit."""
 
     def __init__(
         self,
@@ -134,7 +134,7 @@ class PackageCommits(InstalledCommits):
         revs: Sequence[str],
         setting: Setting,
         day: Day | None,
-        held: Pins,
+        preferred: Pins,
     ) -> None:
         request = setting.context.request
         unused = tuple(path for path in _UNUSED if path not in (request.run or ""))
@@ -142,7 +142,7 @@ class PackageCommits(InstalledCommits):
         super().__init__(setting.context, choice, submodules, rules, Toolchain(), revs)
         self.package, self._setting, self.expected_seconds = setting.package, setting, 5.0
         self._day = day
-        self._held = {name: pin for name, pin in held.items() if name != self.package}
+        self._preferred = {name: pin for name, pin in preferred.items() if name != self.package}
 
     @property
     def edition(self) -> tuple[str, ...]:
@@ -155,7 +155,7 @@ class PackageCommits(InstalledCommits):
     @cached_property
     def builder(self) -> Builder:
         setting = self._setting
-        pinned = [*self._held.values(), *setting.limits, *setting.others(self._day)]
+        pinned = [*self._preferred.values(), *setting.limits, *setting.others(self._day)]
         return replace(super().builder, runner=setting.installer(self._day).runner(pinned))
 
     @property
@@ -167,7 +167,7 @@ class PackageCommits(InstalledCommits):
         setting, installer = self._setting, self._setting.installer(self._day)
         script = installer.script(
             setting.others(self._day),
-            self._held,
+            self._preferred,
             setting.forced,
             setting.limits,
         )
@@ -188,5 +188,7 @@ class PackageCommits(InstalledCommits):
         return replace(own, reads=[*own.reads, folder])
 
     def describe(self) -> dict[str, str]:
-        packages = f"{self.package}, {self._setting.way.describe()}"
+        way = self._setting.way
+        way = way._replace(dependencies="later") if way.dependencies == "own" else way
+        packages = f"{self.package}, {way.describe()}"
         return {"packages": packages, "runner": self.choice.describe()}

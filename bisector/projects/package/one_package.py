@@ -142,13 +142,14 @@ class PackageProject(Project):
         if not self._is_set:
             self._tips = revs
             self._set(self._ways([], min(days), []))
-        held: Pins = {}
+        preferred: Pins = {}
         if released := [self._releases_at[rev] for rev in revs if rev in self._releases_at]:
-            held = self.setting.pins_of(min(released))
+            # With these, the slowdown was seen in the newer release.
+            preferred = self.setting.pins_of(max(released))
             day = max([*days, *filter(None, map(self.setting.day_of, released))])
-        else:  # so that dependencies move only where a commit asks for that
-            day = max(days) if self.setting.way.dependencies == "own" else min(days)
-        return PackageCommits(self._choice, self.submodules, revs, self.setting, day, held)
+        else:
+            day = min(days) if self.setting.way.dependencies == "earlier" else max(days)
+        return PackageCommits(self._choice, self.submodules, revs, self.setting, day, preferred)
 
     def _is_deeper(self, rev: str) -> bool:
         return bool(self._ends) and rev not in map(str, self._ends)
@@ -204,7 +205,7 @@ class PackageProject(Project):
                 "The package index gives no dates, so dependencies are as they are today. If an "
                 "end doesn't run with those, older ones and older Pythons are tried."
             )
-        return ways(pythons, day is not None, OURS)
+        return ways(pythons, day is not None, OURS, of_commits=bool(self._tips))
 
     def _set(self, in_turn: list[Way]) -> None:
         self._is_set, (way, *self._ways_left) = True, in_turn

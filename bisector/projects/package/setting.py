@@ -109,30 +109,16 @@ class Setting:
     def pins_of(self, version: Version) -> dict[str, str]:
         """All that a release is installed with, and itself."""
         if version not in self._pins:
-            is_declared = self.way.dependencies == "declared"
-            preferred = self._declared(version) if is_declared else self._held
-            self._pins.setdefault(version, self._resolve(version, preferred))
+            self._pins.setdefault(version, self._resolve(version))
         return self._pins[version]
 
-    def _resolve(self, version: Version, preferred: Pins) -> dict[str, str]:
+    def _resolve(self, version: Version) -> dict[str, str]:
+        preferred = self._declared(version) if self.way.dependencies == "declared" else {}
         # What is there from the older end on stays, so that it makes no step of its own.
         others = self.others(self.day_of(min([version, *self.ends])))
         installer, own = self.installer(self.day_of(version)), f"{self.package}=={version}"
         forced = [own, *self.forced] if self.is_fixed else []  # the others may ask for one release
         return installer.resolve([own, *others], preferred, forced, self.limits)
-
-    @cached_property
-    def _held(self) -> Pins:
-        """Dependencies that both ends accept, wherever there are such."""
-        held, ends = dict[str, str](), sorted(self.ends)
-        if self.way.dependencies == "own" or not ends:
-            return held
-        held |= (older := self._resolve(ends[0], held))
-        held |= (newer := self._resolve(ends[-1], held) if ends[1:] else older)
-        if any(newer.get(name, pin) != pin for name, pin in older.items() if name != self.package):
-            held |= (older := self._resolve(ends[0], held))
-        self._pins.update({ends[0]: older, ends[-1]: newer})
-        return held
 
     def _declared(self, version: Version) -> Pins:
         """The oldest release of each dependency for which it names a lower bound."""

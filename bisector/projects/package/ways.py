@@ -11,10 +11,11 @@ from bisector.builds.index.pages import allows
 _TO_CATCH_UP = datetime.timedelta(90)  # packages take this long to support a new Python
 _OLD_PYTHONS = ("3.8", "3.6")  # to try where nothing tells a release's age
 
-Dependencies = Literal["held", "own", "declared", "newest"]
+Dependencies = Literal["own", "later", "earlier", "declared", "newest"]
 _WORDS: dict[Dependencies, str] = {
-    "held": "the dependencies of the older end's day",
     "own": "the dependencies of each one's own day",
+    "later": "the dependencies of the newer end's day",
+    "earlier": "the dependencies of the older end's day",
     "declared": "the oldest dependencies that each declares",
     "newest": "today's dependencies",
 }
@@ -28,7 +29,7 @@ class Way(NamedTuple):
 
     @property
     def is_dated(self) -> bool:
-        return self.dependencies in ("held", "own")
+        return self.dependencies in ("own", "later", "earlier")
 
     def describe(self) -> str:
         return f"under Python {self.python}, with {_WORDS[self.dependencies]}"
@@ -53,12 +54,18 @@ def pythons_for(
     return sorted((p for p in lacking if lacking[p] == min(lacking.values())), key=distance)
 
 
-def ways(pythons: Sequence[str], is_dated: bool, ours: str) -> list[Way]:
-    """The last are for a workload that is younger than the releases."""
+def ways(pythons: Sequence[str], is_dated: bool, ours: str, of_commits: bool = False) -> list[Way]:
+    """The last are for a workload that is younger than the releases.
+
+    Commits all share one day. The newer end's comes first, since a commit can only make use of a
+    dependency's new feature if that is installed.
+    """
     best = pythons[0]
     if not is_dated:
         older = [python for python in _OLD_PYTHONS if python in pythons[1:]] or pythons[1:2]
         return [Way(best, "newest"), *(Way(python, "declared") for python in (best, *older))]
     modern = ours if ours in pythons else max(pythons, key=lambda p: PYTHONS.get(p, Day.max))
-    found = [Way(best, "held"), Way(best, "own"), *(Way(python, "held") for python in pythons[1:2])]
-    return list(dict.fromkeys([*found, Way(modern, "held"), Way(modern, "newest")]))
+    first: Dependencies = "later" if of_commits else "own"
+    then: Dependencies = "earlier" if of_commits else "own"
+    others = (Way(python, then) for python in (*pythons[:2], modern))
+    return list(dict.fromkeys([Way(best, first), *others, Way(modern, "newest")]))
