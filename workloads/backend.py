@@ -103,10 +103,8 @@ def build(order, folder):
     watch = ReadingHook()
     if watch.saw_all:
         sys.addaudithook(watch)
-    backend = _backend(order)
-    asked = _asked(backend, order)
-    wheel = getattr(backend, "build_" + order["kind"])(folder)
-    seen = {"wheel": wheel, "asked": asked, "read": sorted(watch.read) if watch.saw_all else None}
+    wheel = getattr(_backend(order), "build_" + order["kind"])(folder)
+    seen = {"wheel": wheel, "read": sorted(watch.read) if watch.saw_all else None}
     with open(os.path.join(folder, "seen.json"), "w") as file:
         json.dump(seen, file)
 

@@ -53,7 +53,5 @@ class BuildSystem:
             path = tuple(map(str, table.get("backend-path", ())))
         except (ValueError, TypeError, AttributeError):  # the installer will say what is wrong
             return None
-        if "sources" in str(uv) or any("/" in need for need in requires):
-            return None  # they may lead into the tree
         more = [(tree / name).read_bytes() for name in named]
         return cls(requires, str(table["build-backend"]), path, repr((uv, more)))

@@ -1,6 +1,6 @@
 """Installs a pure-Python commit by changing the files of another's environment.
 
-Either way gives the files that the installer would, or is not taken:
+This is a shortcut, so its installs only steer a search. There are two ways:
 
 - If the commit differs from one that was built only inside files that the backend did no more than
   copy, those are copied again.
@@ -36,7 +36,6 @@ class _Watched(msgspec.Struct):
     """What workloads/backend.py tells of a build."""
 
     wheel: str
-    asked: list[str]
     read: set[str] | None  # hashes; None if it can't tell
 
 
@@ -74,11 +73,10 @@ class Reinstaller:
     copy: Callable[[Path, Path], None]
     kit: Path
     _known: list[_Model] = field(default_factory=list)
-    _asked: list[str] = field(default_factory=list)
     _unplaced: tuple[Wheel, _Watched] | None = None  # the last wheel, if it needs other packages
 
     def begin(self, real: Path, again: Path) -> bool:
-        """Whether the backend, on the checkout in `again`, gives just what `real` has installed."""
+        """Learns from the checkout in `again` what the backend puts in a wheel, if it can."""
         sources = files_in(again / "tree")
         self.copy(real / "env", again / "env")
         if self.command.is_isolated:
@@ -87,17 +85,13 @@ class Reinstaller:
             (again / _WORK / "kit").mkdir(exist_ok=True)
             (again / _WORK / "kit").rename(self.kit)
         self._unplaced = self._build(again)
-        self._asked = self._unplaced[1].asked if self._unplaced else []
         return self.adopt(real, sources)
 
     def adopt(self, real: Path, sources: Files) -> bool:
-        """Takes a real install as a model, if it has the files of the last wheel."""
+        """Takes a real install as a model, if it has a file for each of the last wheel's."""
         made, self._unplaced, site = self._unplaced, None, site_of(real / "env")
         if not (made and made[0].is_all_in(site)):
             return False
-        places = (about / "direct_url.json" for about in made[0].others_in(site))
-        if any(place.exists() and "/tree/" in place.read_text("utf-8") for place in places):
-            return False  # a second package comes from the tree
         self._keep(real, sources, made[0], made[1].read)
         return True
 
@@ -142,18 +136,15 @@ class Reinstaller:
     def _by_wheel(self, folder: Path, sources: Files) -> bool:
         model = self._known[-1]
         compiles = self._without_the_project(model, folder)
-        made = self._build(folder)
-        if not made or made[1].asked != self._asked:
+        if not (made := self._build(folder)):
             return False
         wheel, seen = made
-        if not (fitting := [known for known in self._known if _fits(known, wheel)]):
+        if not (fitting := [known for known in self._known if known.wheel.terms == wheel.terms]):
             self._unplaced = made
             return False
         if fitting[-1] is not model:
             self._without_the_project(model := fitting[-1], folder)
         site = site_of(folder / "env")
-        if any((site / name).exists() for name in wheel.hashes):  # another package's
-            return False
         with zipfile.ZipFile(folder / _WORK / seen.wheel) as archive:
             for name in wheel.hashes:
                 is_program = bool(archive.getinfo(name).external_attr >> 16 & 0o111)
@@ -228,11 +219,3 @@ def _changes(model: _Model, sources: Files) -> dict[str, tuple[list[str], list[s
             return None
         found[path] = copies
     return found
-
-
-def _fits(model: _Model, wheel: Wheel) -> bool:
-    """Whether an installer would give this wheel the same packages and scripts as that one."""
-    is_renumbered = wheel.about != model.wheel.about
-    return wheel.terms == model.wheel.terms and not (
-        is_renumbered and model.wheel.is_needed_in(site_of(model.folder / "env"))
-    )

@@ -5,15 +5,10 @@ import csv
 import hashlib
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from email.message import Message
 from email.parser import BytesHeaderParser
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
-
-from bisector.builds.requirements import name_of
 
 OWN_WHEEL = "own-wheel"  # a folder beside the tree, where a project is built before it is installed
 # With these the same, an installer would fetch the same packages and write the same scripts.
@@ -63,37 +58,11 @@ class Wheel:
         terms = [headers.get_all(key) for key in _DECIDING]
         return cls(about, hashes, (terms, [hashes.get(f"{about}/{n}") for n in _TOLD_TO_INSTALLER]))
 
-    @property
-    def name(self) -> str:
-        return canonicalize_name(self.about.partition("-")[0])
-
     def is_all_in(self, site: Path) -> bool:
-        """Whether what is installed under its name is exactly its files."""
-        if not (site / self.about / "RECORD").exists():
-            return False
-        listed = {row[0] for row in _rows(site, self) if not _INSTALLERS_OWN.match(row[0])}
-        return listed == set(self.hashes) and all(
-            (site / name).is_file() and hash_of((site / name).read_bytes()) == known
-            for name, known in self.hashes.items()
-        )
-
-    def others_in(self, site: Path) -> Iterator[Path]:
-        return (about for about in site.glob("*.dist-info") if about.name != self.about)
-
-    def is_needed_in(self, site: Path) -> bool:
-        """By another package, whose version may then hang on this one's."""
-        return any(
-            name_of(line) == self.name
-            for about in self.others_in(site)
-            for line in _headers(about).get_all("Requires-Dist", [])
-        )
+        return all((site / name).is_file() for name in (*self.hashes, f"{self.about}/RECORD"))
 
     def has_bytecode_in(self, site: Path) -> bool:
         return any(any(_bytecode(site / name)) for name in self.hashes)
-
-
-def _headers(about: Path) -> Message:
-    return BytesHeaderParser().parsebytes((about / "METADATA").read_bytes())
 
 
 def _rows(site: Path, wheel: Wheel) -> list[list[str]]:
