@@ -5,11 +5,14 @@ import os
 import re
 import shlex
 import tempfile
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisector.core.errors import Failure
 from bisector.core.files import decode
+from bisector.core.records import WORKING_TREE
 from bisector.history import pins
 from bisector.history.git import NO_DOWNLOADS, Git, listed
 from bisector.history.paths import Role, Rules, matches
@@ -35,6 +38,8 @@ class Checkout:
     def write(self, rev: str) -> None:
         """Raises LostPin if a submodule that is needed can't be found."""
         self._commit(self.repo, rev, self.folder, self.repo.url)
+        if self.repo.describe([rev])[rev]["name"] == WORKING_TREE:
+            self._backdate_new_files(rev)
         if self.repo.tags:  # for builds that call `git describe`
             tags = self.repo.tags + "\n"
             (self.folder / ".git/packed-refs").write_text(tags, errors="surrogateescape")
@@ -43,6 +48,14 @@ class Checkout:
         for link in self._links:
             if not link.exists() and not absent.isdisjoint(Path(os.path.realpath(link)).parents):
                 link.unlink(missing_ok=True)
+
+    def _backdate_new_files(self, rev: str) -> None:
+        """An untracked file may be left from an earlier build, so make must not find it fresh."""
+        listing = ("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", f"{rev}^", rev)
+        earlier = time.time() - 3600
+        for path in filter(None, self.repo.git(*listing).split("\0")):
+            with suppress(FileNotFoundError):  # it was left out of the checkout
+                os.utime(self.folder / path, (earlier, earlier), follow_symlinks=False)
 
     def _commit(self, store: Store, commit: str, target: Path, url: str) -> None:
         entries = store.entries(commit)

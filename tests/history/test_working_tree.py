@@ -1,5 +1,6 @@
 """The revision `.`, and the history that a shallow clone lacks."""
 
+import subprocess
 from contextlib import nullcontext
 
 import pytest
@@ -104,6 +105,15 @@ def test_what_tools_made_is_left_out(tmp_path):
     Repo(repo.path / "another").commit({"a": 1})
     ours = opened(repo.path, repo.path / "cache")
     assert (ours.find("."), ours.working_tree.changed()) == (ours.find("HEAD"), [])
+
+
+def test_make_regenerates_what_an_earlier_build_left_untracked(tmp_path):
+    repo = project(tmp_path / "p", 0)
+    repo.commit({"Makefile": "table: grammar\n\tcp grammar table", "grammar": "old"})
+    write(repo, {"table": b"old", "grammar": b"new"})
+    checked_out(repo.path, tmp_path)
+    subprocess.run(["make"], cwd=tmp_path / "checkout", check=True)
+    assert (tmp_path / "checkout/table").read_text() == "new"
 
 
 def test_edits_inside_a_submodule_count(tmp_path):
