@@ -1,6 +1,7 @@
 """Names of releases."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from packaging.version import InvalidVersion, Version
@@ -52,11 +53,9 @@ def in_tag(tag: str) -> Version | None:
 
 def tags_of(package: str, version: Version, tags: Iterable[str]) -> list[str]:
     """Those that fit best, where a repository may hold several packages."""
-    own = _letters(package)
 
     def rank(prefix: str) -> int:
-        name = _letters(re.sub(r"(?i)(^|[^a-z])(v|version|release|rel)(?![a-z])", "", prefix))
-        if name in (own, own.removeprefix("python"), f"py{own}", f"python{own}"):
+        if (name := _series(prefix)) in _spellings(package):
             return 0
         return 1 if name in ("py", "python") else 3 if name else 2
 
@@ -68,6 +67,33 @@ def tags_of(package: str, version: Version, tags: Iterable[str]) -> list[str]:
             is_anothers = best == 3 and any(rank(prefix) < 2 for prefix, _ in split.values())
             return [] if is_anothers else [tag for tag in ranks if ranks[tag] == best]
     return []
+
+
+def own_tags(tags: Iterable[str], *preferences: Iterable[str]) -> set[str]:
+    """The release tags of one product, where a repository may tag several, as `tool-0.1.0`.
+
+    Each preference lists names, tags or versions that may stand for the product. The first that
+    fits any tag decides. If none does, the product with the most tags is taken.
+    """
+    series = {tag: _series(found[0]) for tag in tags if (found := _split_tag(tag))}
+    largest = [name for name, _ in Counter(series.values()).most_common(1)]
+    for names in (*preferences, largest):
+        wanted = set[str]()
+        for name in names:
+            wanted |= {_series(found[0])} if (found := _split_tag(name)) else _spellings(name)
+        if own := {tag for tag in series if series[tag] in wanted}:
+            return own
+    return set()
+
+
+def _series(prefix: str) -> str:
+    """The product that a tag's prefix names; empty for `v`, `release-` and their like."""
+    return _letters(re.sub(r"(?i)(^|[^a-z])(v|version|release|rel)(?![a-z])", "", prefix))
+
+
+def _spellings(package: str) -> set[str]:
+    own = _letters(package)
+    return {own, own.removeprefix("python"), f"py{own}", f"python{own}"}
 
 
 def _letters(name: str) -> str:

@@ -23,9 +23,9 @@ def undone(
         "log", "--format=%H", f"--grep=^This reverts commit {rev}", *tips, f"^{rev}"
     ).split()
     if said:
-        has_it = (
-            tag for tag, at in zip(releases, later, strict=True) if repo.is_ancestor(said[-1], at)
-        )
+        # The release that is named must have the revert, and so must every one after it.
+        has_revert = [repo.is_ancestor(said[-1], at) for at in later]
+        has_it = (tag for index, tag in enumerate(releases) if all(has_revert[index:]))
         return Undone(commit=said[-1], release=next(has_it, None))
     gone = patch.removal(later)
     return Undone(commit=None, release=releases[gone.index]) if gone and gone.is_exact else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -15,8 +16,8 @@ from bisector.core.cache import Cache, digest, write_atomically
 from bisector.core.errors import Failure, UserError, nearest
 from bisector.core.progress import Progress
 from bisector.core.records import WORKING_TREE, Revision
-from bisector.core.versions import as_version, in_tag
-from bisector.history import clones, working_tree
+from bisector.core.versions import as_version, in_tag, own_tags
+from bisector.history import cherry_picks, clones, working_tree
 from bisector.history.git import (
     ACCESS,
     NO_DOWNLOADS,
@@ -332,10 +333,28 @@ class Repository(Store):
         git = self._whole or self.clone
         return git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
 
-    def releases_with(self, rev: str) -> list[str]:
-        """Oldest first; tags that aren't versions come last."""
-        found = (self.clone.maybe("tag", "--no-column", "--contains", rev) or "").splitlines()
-        return sorted(found, key=lambda tag: (not in_tag(tag), in_tag(tag) or Version("0"), tag))
+    def releases_with(self, rev: str, *known_as: str) -> list[str]:
+        """The tags that have this commit or a cherry-pick of it, without another product's.
+
+        They are oldest first, and tags that aren't versions come last. `known_as` has any tags and
+        package names that tell which of the repository's products is meant.
+        """
+        rows = (line.split(" refs/tags/") for line in self.tags.splitlines())
+        every, found = {tag: at for at, tag in rows}, self._tags_with([rev])
+        name = self.url.rstrip("/").rpartition("/")[2].removesuffix(".git")
+        folders = {part for path in self.changed_paths(rev) for part in path.split("/")[:-1]}
+        given = [one for one in known_as if one and not as_version(one)]
+        own = own_tags(every, given, ["", name], folders)
+        with suppress(Failure):  # a partial clone may lack the files that are compared
+            picks, reverts = cherry_picks.of(self.git, rev, [every[tag] for tag in own - found])
+            found |= self._tags_with(picks) - self._tags_with(reverts)
+        kept = (tag for tag in found if tag in own or not in_tag(tag))
+        return sorted(kept, key=lambda tag: (not in_tag(tag), in_tag(tag) or Version("0"), tag))
+
+    def _tags_with(self, revs: list[str]) -> set[str]:
+        """Those that contain any of these commits."""
+        contain = [f"--contains={rev}" for rev in revs]
+        return set((self.clone.maybe("tag", "--no-column", *contain) or "").split() if revs else ())
 
     def tag_names(self) -> dict[str, str]:
         """By commit, for those that have a release's tag."""
