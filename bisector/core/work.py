@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 FaultKind = Literal["traceback", "signal", "status", "error"]
+FEW_ERRORS = 10  # two sides that both have errors may differ by this many
 
 
 class Work(Struct, omit_defaults=True):
@@ -12,6 +13,7 @@ class Work(Struct, omit_defaults=True):
 
     # By kind: the exception, the signal, the exit status of a part of the command, or the line.
     faults: dict[FaultKind, str] = {}
+    errors: dict[str, float] | None = None  # the counts that it printed; None in older journals
     repeats: dict[str, int] = {}  # by figure: how often it was printed, if more than once
     # These two are by the words of their line, in which # stands for the value.
     counts: dict[str, list[str]] = {}

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
-from bisector.core.work import FaultKind, Work
+from bisector.core.work import FEW_ERRORS, FaultKind, Work
 from bisector.reading import speed_units as units
+from bisector.reading.error_counts import errors_in, names_errors
 
 _MOST_KINDS = 100  # of lines with counts; the last are kept
 _MOST_VALUES = 10  # of one count
@@ -63,14 +64,17 @@ def work_in(text: str, figures: Mapping[str, float], has_unit: bool, is_a_tools:
 
     A benchmark tool goes round as often as it sees fit, which is no part of the work.
     """
-    work, values = Work(_faults(text)), set(figures.values())
+    lines, values = _ends(text, _MOST_LINES), set(figures.values())
+    work = Work(_faults(text), errors_in("\n".join(lines)))
     names = {"value", *(name.rpartition(".")[2] for name in figures)}  # as keys of JSON
-    for line in dict.fromkeys(_ends(text, _MOST_LINES)):
+    for line in dict.fromkeys(lines):
         for is_checksum, label, value in (
             () if _BESIDE_THE_POINT.search(line) else _numbers(line, names)
         ):
             is_figure = not has_unit and (label == "#" or _is_among(value, values))
             if is_figure or (is_a_tools and _REPETITIONS.search(label)):
+                continue
+            if not is_checksum and int(value) <= FEW_ERRORS and names_errors(label):
                 continue
             found = work.checksums if is_checksum else work.counts
             found[label] = [*(old for old in found.pop(label, ()) if old != value), value]
