@@ -2,15 +2,18 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from bisector.core.events import Run
-from bisector.core.work import FaultKind
+from bisector.core.work import FEW_ERRORS, FaultKind
 from bisector.projects.built_in import MEMORY, WALL
 
 _ROUNDING = 1e-3  # by which two builds' floating-point results may differ
 _FOLLOWS = math.log(1.5)  # a count within this of the change of speed is that of a set time
+_RUNS_FOR_FEW_ERRORS = (
+    5  # on each side; in fewer, chance may give one side a few and the other none
+)
 # What a job may be done with more or fewer of.
 _MEANS = re.compile(
     r"(?<![a-z])(quer(y|ies)|(statement|(round.?)?trip|call|rpc|lookup|read|write|seek|scan|lock"
@@ -38,6 +41,9 @@ class Difference(NamedTuple):
     after: Value
 
     def is_like_before(self, run: Run) -> bool:
+        if self.trait.kind == "error" and self.trait.name:
+            has_them = 2 * _errors(run).get(self.trait.name, 0) >= float(max(self[1:])[1])
+            return has_them == bool(self.before)
         return _is_equal(self.trait, _traits(run).get(self.trait, ()), self.before)
 
 
@@ -63,7 +69,7 @@ def difference(
     before, after = ([_traits(run) for run in runs] for runs in (sides.before, sides.after))
     every = dict.fromkeys(trait for traits in (*before, *after) for trait in traits)
     gone = _only_in(sides.before, sides.after)
-    found = []
+    found = list(_error_differences(sides))
     for trait in every:
         old, new = ([traits.get(trait, ()) for traits in side] for side in (before, after))
         is_judged = judged is None or trait.name in judged
@@ -108,6 +114,30 @@ def _traits(run: Run) -> dict[Trait, Value]:
         **{Trait("count", label): tuple(values) for label, values in work.counts.items()},
         **{Trait("checksum", label): tuple(values) for label, values in work.checksums.items()},
     }
+
+
+def _errors(run: Run) -> dict[str, float]:
+    return (run.work and run.work.errors) or {}
+
+
+def _error_differences(sides: Sides) -> Iterator[Difference]:
+    """Errors that only one side counts, or of which it counts far more than its speed explains.
+
+    The value on that side is the count as a phrase and as a number.
+    """
+    both = [[run for run in runs if run.work and run.work.errors is not None] for runs in sides[:2]]
+    names = {name for runs in both for run in runs for name in _errors(run)}
+    for name in sorted(names) if all(both) else ():
+        old, new = (sorted(_errors(run).get(name, 0) for run in runs) for runs in both)
+        for here, there, speed in ((new, old, sides.speed), (old, new, 1 / sides.speed)):
+            # One run in eight may be a stray, on either side.
+            low, high = here[len(here) // 8], there[-1 - len(there) // 8]
+            is_clean = not any(there) and min(len(here), len(there)) >= _RUNS_FOR_FEW_ERRORS
+            if low > (0 if is_clean else 2 * max(speed, 1) * high + FEW_ERRORS):
+                value = f"{name}: {low:.10g}", str(low)
+                yield Difference(
+                    Trait("error", name), *((value, ()) if here is old else ((), value))
+                )
 
 
 def _only_in(these: Sequence[Run], those: Sequence[Run]) -> set[str]:

@@ -39,7 +39,7 @@ def said(before, after, speed=1.0):
         ("read 1,000 rows", "read 500 rows", 'A prints "read 1000 rows" and B "read 500 rows"'),
         ("n_items=80, ok", "n_items=90, ok", 'A prints "n_items 80" and B "n_items 90"'),
         ("did 9/9 files", "did 4/9 files", 'A prints "did 9 files" and B "did 4 files"'),
-        ("errors: 0", "errors: 12", 'A prints "errors 0" and B "errors 12"'),
+        ("errors: 0", "errors: 12", 'B prints "errors: 12" and A doesn\'t'),
         ('{{"rows": 8}}', '{{"rows": 4}}', 'A prints "rows 8" and B "rows 4"'),
         (
             "load 2 s 80 rows",
