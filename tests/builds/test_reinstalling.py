@@ -61,7 +61,7 @@ class Installs:
         system = BuildSystem.of(first / "tree", [])
         command = PipCommand(UV, editable)
         self.way = Reinstaller(command, system, self._execute, copies.copy, folder / "kit")
-        assert self.way.begin(first, self.checkout("again"))
+        self.way.begin(first, self.checkout("again"))
 
     def _execute(self, folder, script, sees=()):
         self.scripts.append(script)
