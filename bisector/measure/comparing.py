@@ -31,6 +31,7 @@ _MOST_FOR_A_MINOR = 16  # for a minor figure that looks worse, or any that looks
 _PAIRS_TO_GIVE_UP = 40  # after which a benchmark that would need far more than the most gets none
 _ORDINARY_PAIRS = 3  # before any is interleaved
 _MOST_RUNS_AGAINST_A_THRESHOLD = 15
+_LEAN = 1 / 3  # of the margin of ordinary pairs, which is about a standard error
 _STEADY = ("throughput", "latency", "latency_p95", "data_wait", "compute")  # measured by steps
 _START_UP = 0.005  # seconds by which two processes may differ, whatever they do
 
@@ -161,11 +162,12 @@ def judge(measurer: Measurer, question: Question) -> Compared:
     ordinary, interleaved = _by_kind(measurer, question)
     if not (interleaved and ordinary.due.any()) or interleaved.due.any():
         return ordinary
-    is_worse, typical = interleaved.result.worse, ordinary.result.typical
+    plain = ordinary.result
     leans = np.where(
-        is_worse, typical > REAL * ordinary.result.min_loss, typical < ordinary.result.min_loss
+        interleaved.result.worse,
+        plain.typical > REAL * plain.min_loss,
+        (plain.typical + _LEAN * plain.margin < plain.min_loss) & ~plain.has_lone_slow_runs,
     )
-    leans &= is_worse | ~ordinary.result.has_lone_slow_runs
     return interleaved if (leans | ordinary.is_minor).all() else ordinary
 
 

@@ -7,17 +7,18 @@ from contextlib import closing
 
 import pytest
 from support.cli import until
-from support.fakes import FakeMeasurer
+from support.fakes import FakeExecutor
 from support.repos import BENCH, project, searching
 
 from bisector.cli.display import Display
-from bisector.commands import bisection, plan
+from bisector.commands import plan, search
 from bisector.core.cache import Cache
 from bisector.core.events import Concluded
 from bisector.core.journal import Journal
 from bisector.core.progress import Progress
 from bisector.core.request import Request
-from bisector.measure.measurer import Variant
+from bisector.measure.arms import Variant
+from bisector.measure.rounds import Measurer
 from bisector.narrow.task import Task
 
 QUIET = ["--evidence", "none"]
@@ -30,14 +31,14 @@ def test_a_search_stopped_while_it_looks_for_the_speed_up_has_its_answer(cli, tm
     repo, go = project(tmp_path / "p", 15, changes), tmp_path / "go"
     run = f"while [ -e waits -a ! -e {tmp_path}/g? ]; do sleep 0.1; done; sh bench.sh"
     limit = ["--max-time", "30s"] if how == "--max-time" else []
-    search, path = cli.start(*searching(repo, *QUIET, *limit, run=run)), cli.out / "report.json"
+    process, path = cli.start(*searching(repo, *QUIET, *limit, run=run)), cli.out / "report.json"
     until(lambda: path.exists() and json.loads(path.read_text())["culprits"])
     assert not json.loads(path.read_text())["finished"]
     runs = len(cli.events("run"))
     until(lambda: len(cli.events("run")) > runs)
     if how == "Ctrl-C":
-        search.send_signal(signal.SIGINT)
-    result, name = cli.finish(search), repo.revs[2][:10]
+        process.send_signal(signal.SIGINT)
+    result, name = cli.finish(process), repo.revs[2][:10]
     assert result.status == (0 if limit else 130)
     assert f"Found: commit {name}" in result.stderr and f"Commit {name}" in result.stdout
     assert [culprit["first_bad"] for culprit in result.report["culprits"]] == [repo.revs[2]]
@@ -61,22 +62,19 @@ def test_commits_on_a_slide_are_not_labelled_good(cli, tmp_path):
 
 
 def test_one_variant_that_is_level_does_not_clear_another_that_is_unsettled(tmp_path, monkeypatch):
-    class Wild(FakeMeasurer):
-        def measure(self, source, candidate, variant):
-            run = super().measure(source, candidate, variant)
-            run.value *= dice.lognormvariate(0, 0.6 * (variant.label == "wild"))
-            return run
+    def speed(arm):
+        return 100 * dice.lognormvariate(0, 0.6 * (arm.variant.label == "wild"))
 
     dice, repo = random.Random(0), project(tmp_path / "p", 1)
     request = Request(
         repo=str(repo.path), good="v1.0", bad="main", run="sh bench.sh", runner="local"
     )
-    monkeypatch.setattr(bisection, "_variants", lambda *_: [Variant(label="wild"), Variant()])
-    monkeypatch.setattr("bisector.strategy.review.MOST_DUELS", 15)
+    monkeypatch.setattr(search, "_variants", lambda *_: [Variant(label="wild"), Variant()])
     progress = Progress()
     with closing(Cache(tmp_path / "c")) as cache, closing(Journal(tmp_path, progress)) as journal:
-        made, measurer = plan.make(request, cache, progress), Wild(journal, lambda rev: 100)
-        bisection.run(made, Task(request, made.project, measurer, journal, progress))
+        made = plan.make(request, cache, progress)
+        measurer = Measurer(request, FakeExecutor(journal, speed), journal, progress, dice)
+        search.run(made, Task(made.project, measurer))
         assert journal.of(Concluded)[-1].verdict == "inconclusive"
 
 

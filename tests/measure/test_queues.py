@@ -13,8 +13,8 @@ from support.wheels import SHARED_CACHE
 
 from bisector.core import assets
 from bisector.core.records import Metric
+from bisector.measure.interleaving import Side, interleave
 from bisector.measure.queueing import unwaited
-from bisector.measure.turns import Side, Terms, by_steps
 from bisector.runners.base import Job
 from bisector.runners.local import LocalRunner
 
@@ -98,13 +98,13 @@ def test_which_waits_count(readings, slower, is_caught):
 
 
 @pytest.mark.parametrize("last", ["", "lib.call('cuCtxPopCurrent_v2', lib.byref(lib.context))"])
-def test_steps_in_turns_are_waited_for_and_never_meet_on_the_gpu(tmp_path, driver, last):
+def test_interleaved_steps_are_waited_for_and_never_meet_on_the_gpu(tmp_path, driver, last):
     push = "    lib.call('cuCtxPushCurrent_v2', lib.context)\n" if last else ""
     bench = f"import lib\n{last}\ndef step():\n{push}    lib.blur(2000000)\n    {last}\n"
     write(tmp_path, {"bench.py": bench, **library()})
     side = Side(Job(STEPPER, tmp_path), nullcontext)
-    for player in by_steps(LocalRunner(), [side, side], Terms(tmp_path), 1.0, False):
-        assert json.loads(player.done.output.partition("RESULT")[2])["figures"]["latency"] > 4.9
+    for done, _ in interleave(LocalRunner(), [side, side], tmp_path, 60, False, []):
+        assert json.loads(done.output.partition("RESULT")[2])["figures"]["latency"] > 4.9
     lines = (driver / "kernels").read_text().splitlines()
     kernels = sorted(tuple(map(float, line.split())) for line in lines)
     changes = [(old, new) for old, new in pairwise(kernels) if old[2] != new[2]]
