@@ -109,7 +109,7 @@ def compute(trials: int, seed: str) -> None:
 def spending(labs: list[Lab]) -> tuple[str, str, str]:
     """The mean builds, runs and hours."""
     builds = fmean(len(lab.built) for lab in labs)
-    runs = fmean(sum(run.value is not None for run in lab.journal) for lab in labs)
+    runs = fmean(lab.runs for lab in labs)
     return f"{builds:.1f}", f"{runs:.0f}", f"{fmean(lab.clock for lab in labs) / 3600:.2f}"
 
 

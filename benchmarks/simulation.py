@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bisector.strategy import Costs, Observation, Outcome, Search, Settings
+from bisector.strategy.comparison import random_order
+from bisector.strategy.observations import Span
+from bisector.strategy.outcome import Outcome
+from bisector.strategy.review import Settings
+from bisector.strategy.search import Prices, Search
 
+DEFAULTS = Settings(risk=0.01, min_loss=-math.log1p(-0.03))
 SLIDE_STEP = 0.005
 
 
@@ -73,40 +79,58 @@ class Lab:
         self.history, self.machine = history, machine
         self.build_seconds, self.run_seconds = build_seconds, run_seconds
         self.built: set[int] = set()
-        self.journal: list[Observation] = []
-        self.clock, self.rounds = 0.0, 0
+        # What a search was told: a pair's indices and costs, or the index of a broken candidate.
+        self.journal: list[tuple[Span, tuple[float, float]] | int] = []
+        self.clock, self.rounds, self.runs = 0.0, 0, 0
         self._random = random.Random(seed)
         self._layouts: dict[int, float] = {}
+        self._orders: dict[Span, list[list[int]]] = defaultdict(list)
         self._wander = self._random.gauss(0, machine.wander)
         self._crowded = False
 
-    def search(self, settings: Settings | None = None, workers: int = 1) -> Outcome:
+    def search(self, settings: Settings = DEFAULTS, workers: int = 1) -> Outcome:
         """A whole search, with `workers` builds at a time."""
         history = self.history
-        engine = Search(history.n, settings or Settings(), history.groups, history.families)
-        while (index := engine.next(costs := self.costs())) is not None:
-            if self.history.group(index) in self.built:
-                engine.tell(self.run(index))
-            else:
-                self.build(engine.wanted(workers, costs) if workers > 1 else [index])
+        engine = Search(history.n, settings, history.groups, history.families)
+        while self.advance(engine, workers):
+            pass
         return engine.outcome()
 
-    def costs(self) -> Costs:
-        return Costs(self.build_seconds, self.run_seconds, frozenset(self.built))
+    def advance(self, engine: Search, workers: int = 1) -> Span | None:
+        """Builds or measures for the pair that the search asks for, and returns that pair."""
+        if not (span := engine.next(prices := self.prices())):
+            return None
+        if unbuilt := [index for index in span if self.history.group(index) not in self.built]:
+            self.build(engine.wanted(workers, prices) if workers > 1 else unbuilt[:1])
+        else:
+            self.measure(engine, span)
+        return span
+
+    def prices(self) -> Prices:
+        return Prices(self.build_seconds, self.run_seconds, frozenset(self.built))
 
     def build(self, indices: list[int]) -> None:
-        """Build these side by side."""
+        """Builds these side by side."""
         self.built.update(map(self.history.group, indices))
         self.rounds += 1
         self._wait(self.build_seconds)
 
-    def run(self, index: int) -> Observation:
-        value = None
-        if index not in self.history.broken:
-            self._wait(self.run_seconds)
-            value = 100 * math.exp(self.history.level(index) + self._disturbance(index))
-        self.journal.append(Observation(index, value, self.clock))
-        return self.journal[-1]
+    def measure(self, engine: Search, span: Span) -> None:
+        """Makes a pair of runs in random order, and tells the search of it."""
+        if broken := self.history.broken.intersection(span):
+            self.journal.append(min(broken))
+            return engine.skip(min(broken))
+        orders = self._orders[span]
+        orders.append(random_order(span, orders, self._random))
+        costs = {index: self._cost(index) for index in orders[-1]}
+        self.journal.append(pair := (span, (costs[span[0]], costs[span[1]])))
+        return engine.tell(*pair)
+
+    def _cost(self, index: int) -> float:
+        """Of one run. A candidate with no change has a throughput of 100."""
+        self._wait(self.run_seconds)
+        self.runs += 1
+        return -math.log(100) - self.history.level(index) - self._disturbance(index)
 
     def _wait(self, seconds: float) -> None:
         self.clock += seconds

@@ -170,7 +170,9 @@ class Comparison:
         payoffs = np.nan_to_num(high - low)[..., None] / (self.min_loss[among, None] * _SCALES)
         purses = np.cumprod(1 + _STAKES * np.clip(payoffs, -1, 1), axis=0).mean(axis=-1)
         is_apart = (np.fmin.accumulate(high) > np.fmax.accumulate(low)) & np.isfinite(high - low)
-        arrangements = [float(math.comb(2 * n, n)) for n in is_apart.sum(axis=0).clip(0, 50).tolist()]
+        arrangements = [
+            float(math.comb(2 * n, n)) for n in is_apart.sum(axis=0).clip(0, 50).tolist()
+        ]
         odds = np.zeros(len(among))
         odds[among] = np.maximum(purses.max(axis=0, initial=0), arrangements)
         return odds
@@ -197,7 +199,9 @@ class Comparison:
     def _slow_run_odds(self) -> Floats:
         wins, defeats = (np.sum(flags, axis=0)[..., None] for flags in self._wild)
         stakes = np.array(_WILD_STAKES)
-        odds: Floats = ((1 + stakes) ** np.minimum(wins, 500) * (1 - stakes) ** defeats).mean((1, 2))
+        odds: Floats = ((1 + stakes) ** np.minimum(wins, 500) * (1 - stakes) ** defeats).mean(
+            (1, 2)
+        )
         return odds
 
     @cached_property
@@ -208,7 +212,9 @@ class Comparison:
         losses = (self._spent[:, 1] - self._spent[:, 0])[..., None]
         added = np.expm1(np.where(later, losses, 0)).sum(axis=0)
         counts, pairs = later.sum(axis=0), self.pairs[:, None]
-        is_lone = (counts > 2 * earlier.sum(axis=0).max(axis=0)) & (_PAIRS_TO_EXCUSE * counts > pairs)
+        is_lone = (counts > 2 * earlier.sum(axis=0).max(axis=0)) & (
+            _PAIRS_TO_EXCUSE * counts > pairs
+        )
         found: Flags = np.any(is_lone & (added >= pairs * self.min_loss[:, None]), axis=1)
         return found
 

@@ -41,7 +41,9 @@ class TrimmedMeans:
 
     def __init__(self, table: Floats) -> None:
         self.counts, ordered = np.isfinite(table).sum(axis=0), np.sort(table, axis=0)
-        self.means = np.where(self.counts, ordered[0], np.nan) if len(table) else self.counts * np.nan
+        self.means = (
+            np.where(self.counts, ordered[0], np.nan) if len(table) else self.counts * np.nan
+        )
         self._errors = np.full(len(self.counts), _WIDEST)
         self._degrees = np.ones_like(self.counts)
         for count in set(self.counts[self.counts > 1].tolist()):

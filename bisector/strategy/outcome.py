@@ -75,7 +75,11 @@ def summarise(review: Review) -> Outcome:
         _slides(review) if ending in ("found", "slide") else [],
         dict(zip([0, *(high for _, high in review.gaps)], losses, strict=True)),
         runs_to_settle(review) if ending in (None, "too_noisy") else None,
-        bool(limit and limit.separates and limit.has_drifted(review.seen, [*review.slowdowns, ends][0])),
+        bool(
+            limit
+            and limit.separates
+            and limit.has_drifted(review.seen, [*review.slowdowns, ends][0])
+        ),
     )
 
 

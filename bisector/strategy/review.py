@@ -87,7 +87,9 @@ class Review:
         ]
         suspects = self._suspects()
         self._confirm(suspects)
-        self._choose([gap for gap in suspects if gap not in (*self.slowdowns, *self.speed_ups.open)])
+        self._choose(
+            [gap for gap in suspects if gap not in (*self.slowdowns, *self.speed_ups.open)]
+        )
         self.ending = self._obstacle() or self._finding()
 
     def _confirm(self, suspects: list[Span]) -> None:
@@ -107,10 +109,15 @@ class Review:
         self.slowdowns = [
             gap for gap in confirmed if mean[gap] > self._minor or self.large[gap] >= _MINOR_BLAMED
         ]
-        gains = [gap for gap in self._on_trial if self._compared(gap, self.risk).better[0]]
         losing = (gap for gap in self.gaps if self.slides(gap) or self._is_established(gap))
         beside = sum(mean[gap] for gap in losing if gap not in self.slowdowns)
         smallest = max(self.min_loss, _RESOLVED * self.tree.grid.step)
+        gaining = self.tree.chances_of_gain(smallest)  # enough, since a speed-up blames nobody
+        gains = [
+            gap
+            for gap in self._on_trial
+            if gaining[gap] >= 1 - self.risk / 2 or self._compared(gap, self.risk).better[0]
+        ]
         self.speed_ups = SpeedUps(self.seen, self.tree, self.slowdowns, gains, beside, smallest)
         self.cancelled = self.speed_ups.cancelled()
 
@@ -122,7 +129,9 @@ class Review:
         self.open = list(dict.fromkeys([*plain, *gains, *losses])) or self._steepest(rest)
         if not self.ends_differ and ends not in self.gaps:
             self.open = [] if self.slowdowns else self._plainer_than_the_ends(losses)
-        self.focus = self.open[0] if self.open and self.seen.count(ends) >= _PAIRS_TO_START else ends
+        self.focus = (
+            self.open[0] if self.open and self.seen.count(ends) >= _PAIRS_TO_START else ends
+        )
 
     def comparison(self, span: Span) -> Comparison:
         is_on_trial = span != self.seen.ends and span in self._on_trial
@@ -186,7 +195,9 @@ class Review:
         """One pair that shows such a loss, or such a gain, may be a stall, so it gets another."""
         size = PLAINER * max(self.mean[self.seen.ends], self.spread, self.min_loss)
         chances, losses = self.tree.chances(size), self.seen.losses
-        once = [gap for gap in self.gaps if self.seen.count(gap) == 1 and abs(losses[gap][0]) > size]
+        once = [
+            gap for gap in self.gaps if self.seen.count(gap) == 1 and abs(losses[gap][0]) > size
+        ]
         return [gap for gap in gaps if chances[gap] >= _WORTH_A_PAIR] or once
 
     def _standing_out(self, gaps: list[Span], size: float) -> list[Span]:
@@ -201,9 +212,13 @@ class Review:
             for gap in gaps
             if (faint[gap] >= _LIKELY and left >= size / 2)
             or (left > 0 and (plain[gap] >= _OVERLOOKED or major[gap] >= _MAJOR_OVERLOOKED))
-            if self.seen.count(gap)
-            < (MOST_PAIRS if self.mean[gap] > self._minor else _MOST_MINOR_PAIRS)
+            if self.seen.count(gap) < self._most_pairs(gap, size)
         ]
+
+    def _most_pairs(self, gap: Span, size: float) -> int:
+        """A minor loss gets few, unless it is so plain that only the comparison is still to come."""
+        is_plain = self.tree.chances(size)[gap] >= 1 - self.risk / 2
+        return MOST_PAIRS if is_plain or self.mean[gap] > self._minor else _MOST_MINOR_PAIRS
 
     def _steepest(self, gaps: list[Span]) -> list[Span]:
         """The steepest gap of a would-be slide, since noise may have shrunk a single slowdown."""
@@ -242,16 +257,22 @@ class Review:
     def _finding(self) -> Ending | None:
         seen, ends = self.seen, self.seen.ends
         is_spent = seen.runs.total() >= _MOST_RUNS or seen.count(self.focus) >= MOST_PAIRS
+        # Until the tree agrees with the comparison that the ends differ, they get more pairs.
+        is_sloping = self.real[ends] >= _LIKELY
         if self.slowdowns and self.ends_differ:
             # What is unexplained is the ends less the slowdowns, so they deserve as many pairs.
             due = min(_MOST_SIZING_PAIRS, max(map(seen.count, self.slowdowns)))
             if is_spent or (not self.open and seen.count(ends) >= due):
                 if self.slowdowns != sorted(self.cancelled):
                     return "found"
-                return "too_noisy" if is_spent else "slide"
+                if is_sloping and not is_spent:
+                    return "slide"
         elif self._is_ready and self.comparison(ends).not_worse[0]:
             if not self.ends_differ or self.likely() in ([], [ends]):
                 return "cleared"
         elif self._is_ready and not self.open and self.ends_differ and ends not in self.gaps:
-            return "slide"
+            if is_sloping:
+                return "slide"
+            if self.comparison(ends).slow_runs():  # which single pairs can't locate
+                return "too_noisy"
         return "too_noisy" if is_spent else None

@@ -33,7 +33,9 @@ class Prices:
     def doubt(self) -> float:
         """The chance of a wrong turn at which one more pair costs what it saves in builds."""
         pair = 2 * max(self.run_seconds, 1e-9)
-        return min(_MOST_DOUBT, max(_LEAST_DOUBT, pair / (_WRONG_TURN * (self.build_seconds + pair))))
+        return min(
+            _MOST_DOUBT, max(_LEAST_DOUBT, pair / (_WRONG_TURN * (self.build_seconds + pair)))
+        )
 
 
 class Search:
@@ -112,6 +114,7 @@ class Search:
         gaps, built = [review.focus, *others], self._built(prices)
         unbuilt = (set(self._probes.groups[low + 1 : high].tolist()) - built for low, high in gaps)
         builds = sum(math.log2(1 + len(groups)) for groups in unbuilt)
+        builds += len(set(map(self._group, self._seen.ends)) - built)
         # One stall can make the noise seem endless, so no more is foreseen than has been spent.
         settling = min(runs_to_settle(review), 2 * self._seen.runs.total())
         runs = max(settling, _RUNS_TO_JUDGE * math.log2(high - low)) * len(gaps)
@@ -197,7 +200,9 @@ def search(
                 engine.skip(index)
                 break
             if not (isinstance(value, Real) and 0 < value < math.inf):
-                raise ValueError(f"candidate {index} gave {value!r}, which is not a positive number")
+                raise ValueError(
+                    f"candidate {index} gave {value!r}, which is not a positive number"
+                )
             costs[index] = -math.log(value)
         else:
             engine.tell(span, (costs[span[0]], costs[span[1]]))

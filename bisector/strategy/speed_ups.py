@@ -37,7 +37,9 @@ class SpeedUps:
         sizes, counted = [self._mean[gap] for gap in slowdowns], -1
         while slowdowns and not self.open and counted < len(self.found):
             counted = len(self.found)
-            excess = sum(sizes) + beside + sum(map(self._mean.__getitem__, self.found)) - self._whole
+            excess = (
+                sum(sizes) + beside + sum(map(self._mean.__getitem__, self.found)) - self._whole
+            )
             if excess >= max(min_loss, _MUCH_LARGER * max(sizes)):
                 self._look_for(seen, max(min_loss, _MAIN_PART * excess))
 

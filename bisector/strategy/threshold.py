@@ -44,7 +44,9 @@ class Threshold:
         return any(
             is_across and len(list(runs)) >= _DRIFT_RUNS
             for index in is_bad
-            for is_across, runs in groupby((c > self.cost) != is_bad[index] for c in seen.costs[index])
+            for is_across, runs in groupby(
+                (c > self.cost) != is_bad[index] for c in seen.costs[index]
+            )
         )
 
 

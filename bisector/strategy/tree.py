@@ -14,8 +14,8 @@ from statistics import median_low
 import numpy as np
 
 from .intervals import Floats
-from .observations import Observations, Span
 from .noise import TINY, densities
+from .observations import Observations, Span
 
 ZERO = 128  # the grid has this many points on each side of no change
 FINEST = 8  # grid points to the smallest change that matters

@@ -1,16 +1,7 @@
 """Figures that would be misread, or that are level though the speed isn't."""
 
-import itertools
-from types import SimpleNamespace
-
 import pytest
-from support.fakes import fake_task
 from support.repos import project, searching
-
-from bisector.core.events import Noted
-from bisector.measure.measurer import Variant
-from bisector.narrow.choosing import _time_or_not
-from bisector.narrow.narrowing import narrow
 
 
 def printing(cli, tmp_path, fast, slow, *flags):
@@ -49,21 +40,6 @@ def test_units_that_can_not_be_converted_are_never_compared(cli, tmp_path):
 def test_a_guessed_direction_that_the_ends_contradict_is_asked_about(cli, tmp_path):
     result, _ = printing(cli, tmp_path, "0.312", "0.934")
     assert result.refused("--lower-is-better", "--higher-is-better")
-
-
-def test_two_milliseconds_of_start_up_do_not_make_a_bare_number_a_time():
-    def duels(old, new):
-        sides = [(0.312, old), (0.934, new)]
-        return [[SimpleNamespace(figures={"value": v, "wall": s}) for v, s in sides]] * 6
-
-    def named(old, new):
-        task = SimpleNamespace(request=SimpleNamespace(min_change=0.03, confidence=0.99))
-        journal = SimpleNamespace(note=print)
-        return _time_or_not(
-            SimpleNamespace(duels=lambda: duels(old, new), task=task, journal=journal)
-        )
-
-    assert (named(0.002, 0.004), named(0.2, 0.4)) == ("value", "time")
 
 
 @pytest.mark.full
@@ -127,16 +103,6 @@ def test_a_level_figure_while_the_process_slows(cli, tmp_path):
     repo = project(tmp_path / "p", 2, {1: {"pause": 0}, 2: {"pause": 0.3}})
     flags = searching(repo, good="main^", run="sleep $(cat pause); sh bench.sh")
     assert cli(*flags).doubts("the whole process takes", "--metric wall")
-
-
-@pytest.mark.full
-def test_a_spread_that_grew_is_warned_of(tmp_path):
-    repo, bad_runs = project(tmp_path / "p", 1), itertools.cycle([50, 100, 50, 100, 100, 100, 100])
-    with fake_task(
-        tmp_path, repo, lambda rev: next(bad_runs) if rev == repo.revs[1] else 100
-    ) as task:
-        list(narrow(task, Variant(), task.project.commits(repo.revs), *repo.revs))
-    assert "The spread grew" in task.journal.of(Noted)[0].text
 
 
 UNWAITED = """\

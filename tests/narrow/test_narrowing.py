@@ -1,13 +1,11 @@
 """From releases to commits, with runs that are made up."""
 
 import pytest
-from support.fakes import FakeReleases, fake_task
+from support.fakes import FakeReleases, fake_task, investigate
 from support.repos import project
 
 from bisector.core.errors import UserError
 from bisector.core.events import Noted, Run, StageOpened
-from bisector.measure.measurer import Variant
-from bisector.narrow.narrowing import narrow
 from bisector.projects.git import GitProject
 
 WHEELS = {"1.0": 100, "1.1": 100, "1.2": 50, "1.3": 50}
@@ -22,7 +20,7 @@ def repo(tmp_path):
 
 
 def narrowed(tmp_path, repo, commits, wheels=WHEELS, **more):
-    """The findings and the journal. `commits` has the speed from each index on."""
+    """The answer and the journal. `commits` has the speed from each index on."""
 
     def speed(rev):
         if rev in wheels:
@@ -31,8 +29,7 @@ def narrowed(tmp_path, repo, commits, wheels=WHEELS, **more):
 
     with fake_task(tmp_path, repo, speed, **more) as task:
         releases = FakeReleases(task.project.context, *wheels)
-        *_, account = narrow(task, Variant(), releases, "1.0", "1.3")
-        return account.findings(higher_is_better=True), task.journal
+        return investigate(task, releases, "1.0", "1.3"), task.journal
 
 
 def notes(journal):
@@ -41,15 +38,15 @@ def notes(journal):
 
 def test_only_the_commits_between_the_two_releases_are_run(tmp_path, repo):
     found, journal = narrowed(tmp_path, repo, {0: 100, 7: 50})
-    assert [step.commit for step in found.steps] == [repo.revs[7]]
-    searched = [stage.title for stage in journal.of(StageOpened) if not stage.evidence]
+    assert found.commits == [repo.revs[7]]
+    searched = [stage.title for stage in journal.of(StageOpened)]
     assert searched == ["Releases", "Commits"]
     assert {run.rev for run in journal.of(Run)} <= {*WHEELS, *repo.revs[4:9]}
 
 
 def test_packaging_is_blamed_where_the_commits_are_level(tmp_path, repo):
     found, _ = narrowed(tmp_path, repo, {0: 100})
-    assert [(step.cause, step.blamed) for step in found.steps] == [("packaging", ["1.2"])]
+    assert (found.blamed, found.culprits[0].part.range.ruling.cause) == ([["1.2"]], "packaging")
 
 
 def test_but_not_if_the_project_says_that_its_builds_lack_something(tmp_path, repo):
@@ -58,30 +55,32 @@ def test_but_not_if_the_project_says_that_its_builds_lack_something(tmp_path, re
             return "they lack a library."
 
     found, journal = narrowed(tmp_path, repo, {0: 100}, kind=Lacking)
-    assert [step.cause for step in found.steps] == ["wheel"]
+    assert (found.blamed, found.culprits[0].part.range.ruling.cause) == ([["1.2"]], None)
     assert "don't differ, but they lack a library." in notes(journal)
 
 
 def test_a_release_whose_commit_is_broken_stays_a_range(tmp_path, repo):
     found, journal = narrowed(tmp_path, repo, {0: 100, 8: None})
-    assert (found.verdict, found.steps[0].blamed) == ("range", ["1.2"])
+    assert (found.verdict, found.blamed) == ("range", [["1.2"]])
     assert "weren't searched" in notes(journal)
 
 
 def test_shares_are_of_the_time_that_was_added(tmp_path, repo):
     wheels = {"1.0": 160, "1.1": 40, "1.2": 40, "1.3": 20}
     found, _ = narrowed(tmp_path, repo, {0: 160, 1: 80, 3: 40, 10: 20}, wheels)
-    assert [step.commit for step in found.steps] == [repo.revs[at] for at in (1, 3, 10)]
-    assert [step.share for step in found.steps] == pytest.approx([1 / 7, 2 / 7, 4 / 7], abs=0.02)
+    assert found.commits == [repo.revs[at] for at in (1, 3, 10)]
+    assert [one.part.share for one in found.culprits] == pytest.approx(
+        [1 / 7, 2 / 7, 4 / 7], abs=0.02
+    )
 
 
 @pytest.mark.parametrize(("missing", "blamed"), [("v1.3", [2, "1.3"]), ("v1.0", ["1.1", 10])])
-def test_a_missing_tag_costs_its_own_step_alone(tmp_path, repo, missing, blamed):
+def test_a_missing_tag_costs_its_own_regression_alone(tmp_path, repo, missing, blamed):
     repo.git("tag", "-d", missing)
     wheels = {"1.0": 160, "1.1": 80, "1.2": 80, "1.3": 40}
     found, journal = narrowed(tmp_path, repo, {0: 160, 2: 80, 10: 40}, wheels)
     wanted = [[one if isinstance(one, str) else repo.revs[one]] for one in blamed]
-    assert [step.blamed for step in found.steps] == wanted
+    assert found.blamed == wanted
     assert "has no revision" in notes(journal)
 
 

@@ -1,20 +1,13 @@
 """Each shortcut where it helps, and where it must give way."""
 
 import sys
-from unittest.mock import patch
 
 import pytest
 from support import operators, shaped
 from support.costly import CostlyRepo
-from support.fakes import fake_task
 from support.operators import WithOperators
-from support.repos import BENCH, Repo, project, searching
+from support.repos import BENCH, project, searching
 from support.shaped import Shaped, engine, package
-
-from bisector.core.events import Run
-from bisector.measure.measurer import Variant
-from bisector.narrow.narrowing import narrow
-from bisector.narrow.suspects import Suspects
 
 QUIET = ["--evidence", "none"]
 STAGES = ["Commits, lean", "Commits, trimmed"]
@@ -210,30 +203,6 @@ def test_suspects_are_built_first_and_never_change_the_answer(
     first = result.evidence("suspects")["rows"][:3]
     assert {row["name"] for row in first} == {repo.revs[n][:10] for n in (11, 37, 50)}
     assert first[0]["after"] == "its diff has parse"
-
-
-@pytest.mark.full
-def test_what_wins_a_step_back_is_first_looked_for_in_its_files(tmp_path):
-    repo = Repo(tmp_path / "repo")
-    revs = [repo.commit({"hot" if at in (9, 50) else "other": at}) for at in range(65)]
-
-    def built(name, **options):
-        def speed(rev):
-            return 100 if revs.index(rev) < 9 else 50 if revs.index(rev) < 50 else 80
-
-        with fake_task(tmp_path / name, repo, speed, build="make", **options) as task:
-            ends, unprofiled = (
-                (revs[0], revs[-1]),
-                patch.object(Suspects, "weights", lambda *_: None),
-            )
-            with unprofiled:
-                *_, account = narrow(task, Variant(), task.project.commits(ends), *ends)
-            parts = [(part.kind, part.step.commit) for part in account.parts()]
-            assert parts == [("culprit", revs[9]), ("speed_up", revs[50])]
-            return {revs.index(run.rev) for run in task.journal.of(Run)}
-
-    assert {at for at in built("guided") if 32 < at < 64} == {49, 50}
-    assert len({at for at in built("plain", shortcuts=[]) if 32 < at < 64}) > 3
 
 
 @pytest.mark.full

@@ -2,12 +2,10 @@
 
 import pytest
 from msgspec.structs import replace
-from support.fakes import fake_task
+from support.fakes import fake_task, investigate
 from support.repos import project
 
 from bisector.core.events import Noted
-from bisector.measure.measurer import Variant
-from bisector.narrow.narrowing import narrow
 
 CULPRIT = 41
 
@@ -21,21 +19,22 @@ def search(folder, repo, small_step, **options):
     """What is blamed, the commits that ran at each size, and the notes. Real runs take 12 s."""
     ran = {True: set(), False: set()}
     with fake_task(folder, repo, lambda _: 1, workload="irv2", **options) as task:
-        plain = task.measurer.measure
+        executor = task.measurer.executor
+        plain = executor.run
 
-        def measure(source, candidate, variant):
-            at, is_small = repo.revs.index(candidate.rev), bool(variant.params)
+        def speed(arm):
+            at, is_small = repo.revs.index(arm.candidate.rev), bool(arm.variant.params)
             ran[is_small].add(at)
-            run, step = plain(source, candidate, variant), small_step if is_small else CULPRIT
-            return replace(
-                run, value=run.value * (0.7 if at >= step else 1), seconds=12 - 9 * is_small
-            )
+            return 0.7 if at >= (small_step if is_small else CULPRIT) else 1
 
-        task.measurer.measure = measure
+        def run(arm, timeout):
+            return replace(plain(arm, timeout), seconds=3 if arm.variant.params else 12)
+
+        executor.speed, executor.run = speed, run
         ends = [repo.revs[0], repo.revs[-1]]
-        *_, account = narrow(task, Variant(), task.project.commits(ends), *ends)
+        answer = investigate(task, task.project.commits(ends), *ends)
         notes = " ".join(note.text for note in task.journal.of(Noted))
-    return [repo.revs.index(step.commit) for step in account.findings(True).steps], ran, notes
+    return list(map(repo.revs.index, answer.commits)), ran, notes
 
 
 def test_only_the_ends_and_the_neighbours_run_at_the_real_size(tmp_path, repo):

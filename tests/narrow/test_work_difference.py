@@ -1,5 +1,7 @@
 """What counts as different work, from what two sides print."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from bisector.core.events import Run
@@ -7,6 +9,7 @@ from bisector.narrow.same_work import told
 from bisector.narrow.work_difference import Sides, difference
 from bisector.reading.figures import read
 
+ARMS = [SimpleNamespace(candidate=SimpleNamespace(name=name)) for name in "AB"]
 TOOK = "\ntook 1.500 s\n"
 RESULT = 'MXBISECT_RESULT {{"figures": {{"throughput": 5, "init": INIT}}}}'
 RAISED = 'Traceback (most recent call last):\n  File "a.py", line 9\nKeyError: 3'
@@ -20,7 +23,7 @@ def said(before, after, speed=1.0):
         readings = [read(text.format(n), wall_seconds=1, form=first.form) for n in range(5)]
         sides.append([Run("", "commit", "measured", 1, r.figures, work=r.work) for r in readings])
     found = difference(Sides(*sides, speed, metric.higher_is_better), None)
-    return found and told(found, "A", "B")
+    return found and told(found, ARMS)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,17 @@
 """The benchmark's simulator, and the machines on which these tests run searches."""
 
+import math
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 
-from simulation import History, Lab, Machine
+from simulation import DEFAULTS, History, Lab, Machine
 
-from bisector.strategy import Search, Settings
+from bisector.strategy.search import Search
 
-__all__ = ["EXACT", "QUIET", "ROUGH", "SHARED", "History", "Lab", "Machine", "blamed", "replay"]
+__all__ = ["DEFAULTS", "History", "Lab", "Machine"]
 
 EXACT = Machine(jitter=0, layout=0)
 QUIET = Machine()
@@ -21,8 +23,17 @@ def blamed(outcome):
     return [culprit.candidates for culprit in outcome.culprits]
 
 
-def replay(n, journal, settings=None):
-    engine = Search(n, settings or Settings())
-    for observation in journal:
-        engine.tell(observation)
+def with_threshold(throughput):
+    return replace(DEFAULTS, threshold=-math.log(throughput))
+
+
+def replay(n, journal, settings=DEFAULTS):
+    engine = Search(n, settings)
+    for told in journal:
+        engine.skip(told) if isinstance(told, int) else engine.tell(*told)
     return engine
+
+
+def in_order(lab):
+    """The candidates that were measured, in the order of their first pairs."""
+    return list(dict.fromkeys(index for span, _ in lab.journal for index in span))

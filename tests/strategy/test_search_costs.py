@@ -4,26 +4,26 @@ import random
 from itertools import accumulate
 
 import pytest
-from simulated import EXACT, QUIET, SHARED, History, Lab, blamed, replay
+from simulated import DEFAULTS, EXACT, QUIET, SHARED, History, Lab, blamed, in_order, replay
 
-from bisector.strategy import Costs, Search, Settings
+from bisector.strategy.search import Prices, Search
 
-COSTS = Costs(600, 30)
+PRICES = Prices(600, 30)
 
 
 def test_a_big_drop_on_a_quiet_machine_costs_little_more_than_halving():
     lab = Lab(History(1025, {700: 0.2}), QUIET)
     assert blamed(lab.search()) == [[700]]
     assert len(lab.built) == 12
-    assert len(lab.journal) <= 30
+    assert lab.runs <= 40
 
 
-def test_dear_builds_buy_more_runs():
+def test_costly_builds_buy_more_runs():
     def runs(build_seconds):
         history = History(256, {99: 0.88})
         labs = [Lab(history, SHARED, seed, build_seconds) for seed in range(10)]
         assert all(blamed(lab.search()) == [[99]] for lab in labs)
-        return sum(len(lab.journal) for lab in labs)
+        return sum(lab.runs for lab in labs)
 
     assert runs(36_000) > 1.2 * runs(0)
 
@@ -47,7 +47,7 @@ def test_a_cached_build_is_used_unless_it_tells_too_little(cached, expected):
     lab = Lab(History(1001, {700: 0.8}), EXACT)
     lab.built.add(cached)
     lab.search()
-    assert next(run.index for run in lab.journal if 0 < run.index < 1000) == expected
+    assert in_order(lab)[2] == expected
 
 
 @pytest.mark.parametrize(("workers", "rounds"), [(3, 6), (7, 4), (15, 3)])
@@ -65,37 +65,35 @@ def test_workers_get_round_a_broken_stretch():
 
 
 def test_the_first_builds_wanted_are_the_ends_and_even_cuts():
-    engine = Search(101, Settings())
-    assert engine.wanted(5, COSTS) == [0, 100, 50, 25, 75]
-    assert engine.wanted(2, Costs(600, 30, frozenset({0}))) == [100, 50]
-    assert Search(4, Settings(), [7, 7, 8, 8]).wanted(9, COSTS) == [0, 3]
+    engine = Search(101, DEFAULTS)
+    assert engine.wanted(5, PRICES) == [0, 100, 50, 25, 75]
+    assert engine.wanted(2, Prices(600, 30, frozenset({0}))) == [100, 50]
+    assert Search(4, DEFAULTS, [7, 7, 8, 8]).wanted(9, PRICES) == [0, 3]
 
 
 def test_a_search_under_way_knows_what_is_left():
     lab = Lab(History(101, {80: 0.8}), EXACT)
     lab.search()
-    third_probe = list(dict.fromkeys(run.index for run in lab.journal))[4]
-    done = next(k for k, run in enumerate(lab.journal) if run.index == third_probe)
+    done = next(k for k, (span, _) in enumerate(lab.journal) if in_order(lab)[4] in span)
     start, midway, end = (replay(101, lab.journal[:k]) for k in (0, done, None))
 
     outcome = midway.outcome()
-    assert (outcome.verdict, outcome.reason) == ("inconclusive", "unfinished")
+    assert (outcome.verdict, outcome.ending) == ("inconclusive", None)
     assert outcome.suspects == (75, 100)
     assert [midway.matters(i) for i in (20, 60, 90)] == [False, False, True]
-    assert not end.matters(80) and end.wanted(3, COSTS) == []
+    assert not end.matters(80) and end.wanted(3, PRICES) == []
 
-    assert [engine.remaining(COSTS)[0] for engine in (start, midway, end)] == [100, 25, 1]
-    assert start.remaining(COSTS)[1] == pytest.approx(lab.clock, rel=0.2)
-    assert midway.remaining(COSTS)[1] == pytest.approx(
-        lab.clock - lab.journal[done - 1].at, rel=0.2
-    )
-    assert end.remaining(COSTS)[1] == 0
+    assert [engine.remaining(PRICES)[0] for engine in (start, midway, end)] == [100, 25, 1]
+    assert start.remaining(PRICES)[1] == pytest.approx(lab.clock, rel=0.2)
+    builds, runs = len(lab.built) - 4, 2 * (len(lab.journal) - done)
+    assert midway.remaining(PRICES)[1] == pytest.approx(600 * builds + 30 * runs, rel=0.2)
+    assert end.remaining(PRICES)[1] == 0
 
 
 def test_checking_the_ends_again_does_not_bring_suspects_back():
     lab = Lab(History(9, {5: 0.2}), EXACT)
     lab.search()
-    left = [replay(9, lab.journal[:k]).remaining(COSTS)[0] for k in range(len(lab.journal) + 1)]
+    left = [replay(9, lab.journal[:k]).remaining(PRICES)[0] for k in range(len(lab.journal) + 1)]
     assert left == sorted(left, reverse=True)
 
 

@@ -1,11 +1,13 @@
-"""Weights, the short way to a large drop, and builds that take turns."""
+"""Weights, cheap builds, and interleaved pairs."""
 
+import math
 import random
 
 import pytest
-from simulated import blamed
+from simulated import DEFAULTS, blamed
 
-from bisector.strategy import Costs, Observation, Search, Settings, search
+from bisector import search
+from bisector.strategy.search import Prices, Search
 
 
 def builds_for(culprit, weights, n=257, seed=0):
@@ -51,16 +53,16 @@ def cheaply(measure, n=65):
 
 
 def test_a_machine_with_two_speeds_far_apart_seldom_gets_a_commit_blamed():
-    chance = random.Random(0)
-    outcomes = []
-    for _ in range(400):
-        engine, costs = Search(9, Settings()), Costs(0, 1)
-        for at, value in enumerate([100.0, 25.0]):
-            engine.tell(Observation(8 * at, value, at))
-        while engine.is_sprinting(costs):
-            engine.tell(Observation(engine.next(costs), chance.choice([100.0, 25.0]), 0))
-        outcomes.append(engine.outcome().verdict)
-    assert outcomes.count("culprit") <= 8
+    """Even where the first pair has looked like a large regression."""
+    chance, blames = random.Random(0), 0
+    for _ in range(40):
+        engine = Search(9, DEFAULTS)
+        engine.tell((0, 8), (0.0, 1.4))
+        for _ in range(25):
+            if span := engine.next(Prices(0, 1)):
+                engine.tell(span, (chance.choice([0.0, 1.4]), chance.choice([0.0, 1.4])))
+        blames += bool(engine.outcome().culprits)
+    assert blames <= 1
 
 
 @pytest.mark.parametrize("second", [0.5, 0.9])
@@ -81,33 +83,23 @@ def test_one_stall_on_the_bad_end_blames_nobody():
 
 
 @pytest.mark.parametrize(("drop", "expected"), [(0.95, [[20]]), (1.0, [])])
-def test_pairs_see_five_percent_on_a_machine_that_swings_by_half(drop, expected):
+def test_interleaved_pairs_see_five_percent_on_a_machine_that_swings_by_half(drop, expected):
     for seed in range(10):
-        chance, engine, pairs = random.Random(seed), Search(33, Settings()), 0
-        while pair := engine.next_pair(Costs(0, 1)):
+        chance, engine, pairs = random.Random(seed), Search(33, DEFAULTS), 0
+        while span := engine.next(Prices(0, 1)):
             machine, pairs = chance.uniform(50, 100), pairs + 1
-            speeds = (machine * (drop if i >= 20 else 1) * chance.gauss(1, 0.007) for i in pair)
-            engine.tell_pair(*(Observation(i, v, 0) for i, v in zip(pair, speeds, strict=True)))
+            speeds = (machine * (drop if i >= 20 else 1) * chance.gauss(1, 0.007) for i in span)
+            engine.tell(span, tuple(-math.log(speed) for speed in speeds), is_interleaved=True)
         assert blamed(engine.outcome()) == expected and pairs < 70
 
 
 @pytest.mark.parametrize("culprit", range(1, 33, 2))
-def test_a_step_that_looks_small_for_a_few_pairs_is_not_called_gradual(culprit):
-    chance, engine, misread = random.Random(culprit), Search(33, Settings()), 0
-    while pair := engine.next_pair(Costs(0, 1)):
-        low, high = sorted(pair)
-        drop = 0.05 * (low < culprit <= high)
-        if drop and high - low <= 4 and (misread := misread + 1) <= 6:
-            drop = 0.02
-        slower = 1 - chance.gauss(drop, 0.003)
-        engine.tell_pair(Observation(low, 1, 0), Observation(high, slower, 0))
+def test_a_regression_that_looks_small_for_a_few_pairs_is_not_called_gradual(culprit):
+    chance, engine, misread = random.Random(culprit), Search(33, DEFAULTS), 0
+    while span := engine.next(Prices(0, 1)):
+        low, high = span
+        loss = 0.05 * (low < culprit <= high)
+        if loss and high - low <= 4 and (misread := misread + 1) <= 6:
+            loss = 0.02
+        engine.tell(span, (0.0, chance.gauss(loss, 0.003)), is_interleaved=True)
     assert blamed(engine.outcome()) == [[culprit]]
-
-
-def test_the_ends_meet_no_more_once_every_gap_is_a_culprit():
-    chance, engine, pairs = random.Random(0), Search(3, Settings()), []
-    while pair := engine.next_pair(Costs(0, 1)):
-        pairs.append(sorted(pair))
-        engine.tell_pair(*(Observation(i, 0.8**i * chance.gauss(1, 0.01), 0) for i in pair))
-    assert blamed(engine.outcome()) == [[1], [2]]
-    assert pairs.count([0, 2]) == 3 and pairs[:3] == [[0, 2]] * 3

@@ -1,59 +1,52 @@
-"""Searches against the user's fixed line."""
+"""Searches against the user's fixed threshold."""
+
+import math
 
 import pytest
-from simulated import QUIET, History, Lab, blamed
+from simulated import QUIET, History, Lab, blamed, with_threshold
 
-from bisector.strategy import Costs, Observation, Search, Settings
+from bisector.strategy.search import Prices, Search
 
 STAIRS = History(200, {40: 0.8, 150: 0.75})  # 100, then 80, then 60
 
 
 @pytest.mark.parametrize(("threshold", "culprit"), [(90, 40), (82, 40), (78, 150), (70, 150)])
-def test_only_the_step_across_the_line_is_blamed(threshold, culprit):
-    outcome = Lab(STAIRS, QUIET).search(Settings(threshold=threshold))
-    assert (blamed(outcome), outcome.warnings) == ([[culprit]], [])
+def test_only_the_step_across_the_threshold_is_blamed(threshold, culprit):
+    outcome = Lab(STAIRS, QUIET).search(with_threshold(threshold))
+    assert (blamed(outcome), outcome.has_drifted) == ([[culprit]], False)
 
 
-def test_runs_are_repeated_near_the_line():
+def test_runs_are_repeated_near_the_threshold():
     near, far = Lab(STAIRS, QUIET), Lab(STAIRS, QUIET)
-    near.search(Settings(threshold=80.3))
-    far.search(Settings(threshold=90))
+    near.search(with_threshold(80.3))
+    far.search(with_threshold(90))
     assert len(near.journal) > 1.5 * len(far.journal)
 
 
-@pytest.mark.parametrize(
-    ("history", "threshold", "verdict"),
-    [
-        (STAIRS, 120, "inconclusive"),
-        (STAIRS, 50, "inconclusive"),
-        (History(9), 50, "no_regression"),
-    ],
-)
-def test_a_line_that_does_not_separate_the_ends_blames_nothing(history, threshold, verdict):
+@pytest.mark.parametrize(("history", "threshold"), [(STAIRS, 120), (STAIRS, 50), (History(9), 50)])
+def test_a_threshold_that_does_not_separate_the_ends_blames_nothing(history, threshold):
     lab = Lab(history, QUIET)
-    outcome = lab.search(Settings(threshold=threshold))
-    assert (outcome.verdict, outcome.reason) == (verdict, "threshold_outside_ends")
+    outcome = lab.search(with_threshold(threshold))
+    assert (outcome.verdict, outcome.ending) == ("inconclusive", "threshold_outside_ends")
     assert (outcome.culprits, len(lab.built)) == ([], 2)
 
 
-def test_a_slide_across_the_line_is_gradual():
-    outcome = Lab(History(200, slide=range(50, 120)), QUIET).search(Settings(threshold=85))
+def test_a_slide_across_the_threshold_is_gradual():
+    outcome = Lab(History(200, slide=range(50, 120)), QUIET).search(with_threshold(85))
     assert outcome.verdict == "gradual"
 
 
-def test_a_line_between_close_ends_overrides_min_change():
-    engine = Search(20, Settings(threshold=99.5))
-    while (index := engine.next(Costs(600, 30))) is not None:
-        engine.tell(Observation(index, 100.0 if index < 7 else 99.0, 0.0))
+def test_a_threshold_between_close_ends_overrides_min_change():
+    engine = Search(20, with_threshold(99.5))
+    while span := engine.next(Prices(600, 30)):
+        engine.tell(span, tuple(-math.log(100 if index < 7 else 99) for index in span))
     assert blamed(engine.outcome()) == [[7]]
 
 
-def test_drift_across_the_line_is_warned_of_and_misleads_nothing():
-    engine, runs = Search(100, Settings(threshold=90)), 0
-    while (index := engine.next(Costs(600, 30))) is not None:
-        runs += 1
-        value = (100.0 if index < 70 else 80.0) * (1.0 if runs < 16 else 0.8)
-        engine.tell(Observation(index, value, 30.0 * runs))
+def test_drift_across_the_threshold_is_reported_and_misleads_nothing():
+    engine, pairs = Search(100, with_threshold(90)), 0
+    while span := engine.next(Prices(600, 30)):
+        machine = 1.0 if (pairs := pairs + 1) < 8 else 0.8
+        engine.tell(span, tuple(-math.log(machine * (100 if at < 70 else 80)) for at in span))
     outcome = engine.outcome()
-    assert blamed(outcome) == [[70]]
-    assert outcome.warnings == ["drifted"]
+    assert (blamed(outcome), outcome.has_drifted) == ([[70]], True)

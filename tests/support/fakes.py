@@ -1,64 +1,196 @@
-"""A Measurer that starts no process, for fast tests of what is done with its runs."""
+"""A search that starts no process: made-up runs, a journal in memory, and sources to match."""
 
+import math
 import random
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import SimpleNamespace
 
 from packaging.version import Version
 
 from bisector.builds.toolchain import Toolchain
 from bisector.candidates.releases import Releases
-from bisector.candidates.source import Install
+from bisector.candidates.source import Candidate, Install, Source
 from bisector.core.cache import Cache
 from bisector.core.context import Context
+from bisector.core.errors import Cancelled, StartOver
 from bisector.core.events import FirstReading, Run
-from bisector.core.journal import Journal
+from bisector.core.journal import Events, Journal
 from bisector.core.progress import Progress
-from bisector.core.records import Metric
+from bisector.core.records import DID_NOT_BUILD, Metric
 from bisector.core.request import Request
+from bisector.history.content import Content
 from bisector.history.repository import Origin
-from bisector.measure.measurer import Trace
+from bisector.measure.arms import Probed, Variant
+from bisector.measure.rounds import Measurer
+from bisector.narrow.lines import Line
+from bisector.narrow.suite import Investigation
 from bisector.narrow.task import Task
 from bisector.projects.git import GitProject
 from bisector.runners.choice import RunnerChoice
 
+METRIC = "throughput"
+HANGS = "hangs"
 
-class FakeMeasurer:
-    """`speed(rev)` is a candidate's throughput, or None if it is broken; for a suite, a table of
-    them. Runs vary by 0.5%."""
 
-    def __init__(self, journal, speed):
-        self.journal, self.speed, self.chance = journal, speed, random.Random(0)
+class MemoryJournal(Journal):
+    """It writes nothing. One that is given the events of another resumes that."""
 
-    def measure(self, source, candidate, variant):
-        if (speed := self.speed(candidate.rev)) is None:
-            log = self.journal.log(candidate.log_name, "build", "broken")
-            return Run(candidate.rev, candidate.kind, "skipped", reason="did not build", log=log)
-        speeds = speed if isinstance(speed, dict) else {"throughput": speed}
-        figures = {name: value * self.chance.gauss(1, 0.005) for name, value in speeds.items()}
-        if not self.journal.reading():
-            metrics, choices = (
-                [Metric(n, "", True) for n in speeds],
-                list(speeds) * (len(speeds) > 1),
-            )
-            self.journal.add(FirstReading(None, metrics, False, "", "", 1, choices=choices))
-        value = figures.get(self.journal.chosen) or next(iter(figures.values()))
-        return Run(candidate.rev, candidate.kind, "measured", value, figures, seconds=1.0)
+    def __init__(self, events=()):
+        Events.__init__(self, events)
+        self.out, self.listeners, self._progress = Path("mxbisect-out"), [], Progress()
 
-    def only(self, names):
+    def add(self, event):
+        self._keep(event)
+
+    def add_once(self, event):
+        if is_new := event not in self.of(type(event)):
+            self.add(event)
+        return is_new
+
+    def text(self, log):
+        return ""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What disturbs the runs. Sizes are natural logarithms, so 0.05 is about 5%."""
+
+    jitter: float = 0.005  # the standard deviation of a run
+    stalls: float = 0.0  # the chance that a run loses between 10% and 60% of its speed
+    drift: float = 0.0  # the standard deviation of the level, which changes over some twenty runs
+    can_interleave: bool = False
+    run_seconds: float = 1.0
+
+
+@dataclass
+class FakeExecutor:
+    """`speed(arm)` gives a throughput, or a table of them for a suite. It may give HANGS instead,
+    or the reason for a skip, for which None is short."""
+
+    journal: Journal
+    speed: object
+    machine: Machine = Machine()
+    dice: random.Random = field(default_factory=lambda: random.Random(0))
+    runs_left: float = math.inf  # until --max-time passes
+    level: float = 0.0
+
+    def build(self, arm):
+        if self.speed(arm) in (None, DID_NOT_BUILD):
+            return Run(arm.candidate.rev, arm.candidate.kind, "skipped", reason=DID_NOT_BUILD)
         return None
 
-    def takes_turns(self):
-        return False
+    def run(self, arm, timeout):
+        return self._run(arm, timeout, self._disturbance(), self.machine.jitter)
 
-    def trace(self, source, candidate, variant):
-        return Trace(
-            self.measure(source, candidate, variant).value
-            if candidate.spoiled_but is None
-            else None
+    def can_interleave(self):
+        return self.machine.can_interleave
+
+    def interleave(self, arms, timeout):
+        shared = self._disturbance()
+        return [self._run(arm, timeout, shared, self.machine.jitter / 8) for arm in arms]
+
+    def trace(self, arm):
+        is_whole = arm.candidate.spoiled_but is None
+        return Probed(self.run(arm, 3600).figures if is_whole else {})
+
+    def forget(self, arm):
+        pass
+
+    def _disturbance(self):
+        dice, machine = self.dice, self.machine
+        self.level = 0.95 * self.level + dice.gauss(0, 0.31 * machine.drift)
+        stall = dice.uniform(0.4, 0.9) if dice.random() < machine.stalls else 1
+        return math.exp(self.level) * stall
+
+    def _run(self, arm, timeout, disturbance, jitter):
+        if self.runs_left <= 0:
+            raise Cancelled
+        self.runs_left -= 1
+        rev, kind, speed = arm.candidate.rev, arm.candidate.kind, self.speed(arm)
+        if speed == HANGS:
+            return Run(rev, kind, "timed_out", seconds=timeout)
+        if speed is None or isinstance(speed, str):
+            return Run(rev, kind, "skipped", reason=speed or DID_NOT_BUILD)
+        speeds = speed if isinstance(speed, dict) else {METRIC: speed}
+        figures = {
+            name: value * disturbance * self.dice.lognormvariate(0, jitter)
+            for name, value in speeds.items()
+        }
+        if not self.journal.reading():
+            metrics = [Metric(name, "", True) for name in speeds]
+            choices = list(speeds) if metrics[1:] else []
+            self.journal.add(FirstReading(None, metrics, False, "", "", 1, choices=choices))
+        value = figures.get(self.journal.metric().name) or next(iter(figures.values()))
+        return Run(rev, kind, "measured", value, figures, seconds=self.machine.run_seconds)
+
+
+class GraphSource(Source):
+    """The commits of a Graph. Like a real source, it passes over those that seem not to matter."""
+
+    kind, expected_seconds = "commit", 20.0
+
+    def __init__(self, graph, has_quick_installs=False):
+        super().__init__(None, RunnerChoice(None))
+        self._graph, self._has_quick_installs = graph, has_quick_installs
+
+    def candidate(self, rev):
+        tree = self._graph.trees[rev]
+        loaded = str(hash(frozenset(change for change in tree if not change.is_ignored)))
+        return Candidate(
+            "commit", rev, content=Content("", loaded, loaded, str(hash(tree))), blame=rev
         )
 
-    def forget(self, source, candidate):
-        pass
+    def line(self, revs, every=False):
+        found = [replace(self.candidate(rev), parent=p) for rev, p in zip(revs, [None, *revs])]
+        loaded = [one.content.loaded for one in found]
+        line = [c for at, c in enumerate(found) if every or not at or loaded[at] != loaded[at - 1]]
+        if len(line) == 1:
+            line.append(replace(line[0], blame=None))
+        return [*line[:-1], replace(line[-1], rev=revs[-1], content=found[-1].content)]
+
+    def quick(self, candidate):
+        return replace(candidate, is_quick=self._has_quick_installs)
+
+    def releases(self, old, new):
+        return [self.candidate(old), self.candidate(new)]
+
+    def skipped(self):
+        return frozenset()
+
+    def ready(self, candidate):
+        return Install()
+
+    def group(self, candidate):
+        return candidate.content.loaded
+
+    def is_built(self, candidate):
+        return False
+
+    def describe(self):
+        return {}
+
+
+def speeds_in(graph, benchmarks, dice):
+    """For a FakeExecutor: what the changes in a commit make of a speed of 100."""
+
+    def speed(arm):
+        candidate, speeds = arm.candidate, dict.fromkeys(benchmarks, 100.0)
+        tree = graph.trees[candidate.rev]
+        tree = [one for one in tree if not (candidate.is_quick and one.needs_clean_build)]
+        if failure := max((one.failure for one in tree), default=""):
+            return failure
+        if any(one.hangs for one in tree):
+            return HANGS
+        draw = dice.random()
+        for name, factor in (
+            cost for one in tree if draw < one.share for cost in one.costs.items()
+        ):
+            speeds[name] = factor and speeds[name] / factor
+        return {name: value for name, value in speeds.items() if value}
+
+    return speed
 
 
 class FakeReleases(Releases):
@@ -86,10 +218,59 @@ class FakeReleases(Releases):
         return {}
 
 
+def graph_task(graph, benchmarks=(METRIC,), machine=Machine(), seed=0, events=(), **options):
+    """A task on a Graph. It resumes from `events`."""
+    dice, journal = random.Random(seed), MemoryJournal(events)
+    executor = FakeExecutor(journal, speeds_in(graph, benchmarks, dice), machine, dice)
+    measurer = Measurer(Request(shortcuts=[], **options), executor, journal, Progress(), dice)
+    return Task(SimpleNamespace(history=graph, repo=graph), measurer)
+
+
 @contextmanager
 def fake_task(folder, repo, speed, kind=GitProject, **options):
-    """A task on a real repository, whose runs come from `speed`."""
+    """A task on a real repository, with a real journal. Its runs come from `speed(rev)`."""
     request, progress = Request(runner="local", **options), Progress()
     with closing(Cache(folder / "cache")) as cache, closing(Journal(folder, progress)) as journal:
         project = kind(Context(request, cache, progress), Origin(str(repo.path), cache, progress))
-        yield Task(request, project, FakeMeasurer(journal, speed), journal, progress)
+        executor = FakeExecutor(journal, lambda arm: speed(arm.candidate.rev))
+        yield Task(project, Measurer(request, executor, journal, progress, random.Random(0)))
+
+
+class Answer:
+    """What a search says at one moment."""
+
+    def __init__(self, search, journal, has_stopped=False):
+        self.is_finished, self.runs = search.is_finished, len(journal.of(Run))
+        self.breakdowns = search.breakdowns(has_stopped)
+        self.culprits = search.culprits(self.breakdowns)
+        self.doubt = search.doubt or next((one.doubt for one in self.breakdowns[:1]), "")
+        sure = [one.part for one in self.culprits if not one.part.is_provisional]
+        self.blamed = [part.regression.blamed for part in sure]
+        self.verdict = search.verdict(self.breakdowns)
+        self.table = lambda: search.table(self.breakdowns)
+
+    @property
+    def commits(self):
+        return [one.part.regression.commit for one in self.culprits]
+
+    @property
+    def parts(self):
+        """Of the main breakdown: the kind and the last commit of each."""
+        return [
+            (part.kind, part.regression.span[1])
+            for one in self.breakdowns[:1]
+            for part in one.parts
+        ]
+
+
+def investigate(task, source, good, bad, on_answer=None):
+    """Runs a search until it ends or is cancelled. `on_answer` gets each answer on the way."""
+    while True:
+        search = Investigation(task, Line(source, Variant()), good, bad)
+        try:
+            search.run(lambda: on_answer and on_answer(Answer(search, task.journal)))  # noqa: B023
+        except StartOver:
+            continue
+        except Cancelled:
+            search.refresh()
+        return Answer(search, task.journal, has_stopped=not search.is_finished)

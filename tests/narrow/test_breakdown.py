@@ -4,19 +4,13 @@ import math
 import random
 from functools import cache
 from itertools import pairwise
-from types import SimpleNamespace
-from unittest.mock import patch
 
 import pytest
-from support.fakes import fake_task
+from support.fakes import METRIC, GraphSource, Machine, fake_task, graph_task, investigate
+from support.graphs import Change, Graph
 from support.repos import Repo
 
-from bisector.core.events import Noted, StageOpened
-from bisector.measure.measurer import Variant
-from bisector.narrow import again, stage, stages
-from bisector.narrow.narrowing import narrow
-
-SEEDED = patch.object(stages, "secrets", SimpleNamespace(randbits=lambda _: 0))
+from bisector.core.events import Noted
 
 
 class Costed(Repo):
@@ -55,8 +49,8 @@ class Costed(Repo):
 
 
 def searched(tmp_path, repo, **options):
-    """Every account on the way as (finished, blamed), the last one whole, and the journal."""
-    with SEEDED, fake_task(tmp_path, repo, lambda rev: speed(rev), **options) as task:
+    """The parts that were known at each moment, the last answer, and the journal."""
+    with fake_task(tmp_path, repo, lambda rev: speed(rev), **options) as task:
 
         @cache
         def speed(rev):
@@ -66,15 +60,9 @@ def searched(tmp_path, repo, **options):
             return 1000 / (10 + sum(plus)) / math.prod(times)
 
         ends = [repo.good, repo.git("rev-parse", "main")]
-        history = []
-        for account in narrow(task, Variant(), task.project.commits(ends), *ends):
-            found = account.findings(higher_is_better=True)
-            history.append((found.finished, [step.commit for step in found.steps]))
-        return history, account, task.journal
-
-
-def parts(account):
-    return [(part.kind, part.step.span[1]) for part in account.parts()]
+        history, source = [], task.project.commits(ends)
+        answer = investigate(task, source, *ends, lambda so_far: history.append(so_far.parts))
+        return history, answer, task.journal
 
 
 @pytest.fixture
@@ -88,11 +76,11 @@ def test_the_culprit_is_known_before_the_speed_up_is_looked_for(tmp_path, repo):
     culprit = repo.padded({"times/a": 2})
     repo.pad(12)
     gain = repo.padded({"times/b": 0.6})
-    history, account, _ = searched(tmp_path, repo)
-    assert (False, [culprit]) in history and history[-1] == (True, [culprit])
-    assert parts(account) == [("culprit", culprit), ("speed_up", gain)]
-    assert account.shares(True)[1] == pytest.approx(0.8, abs=0.03)
-    assert account.rest().change == pytest.approx(0, abs=0.02)
+    history, answer, _ = searched(tmp_path, repo)
+    assert [("culprit", culprit)] in history
+    assert answer.parts == [("culprit", culprit), ("speed_up", gain)]
+    assert answer.breakdowns[0].won_back == pytest.approx(0.8, abs=0.03)
+    assert answer.breakdowns[0].rest.size == pytest.approx(0, abs=0.02)
 
 
 def test_a_cost_that_is_added_on_a_branch_is_found_beside_a_far_larger_one(tmp_path, repo):
@@ -101,20 +89,19 @@ def test_a_cost_that_is_added_on_a_branch_is_found_beside_a_far_larger_one(tmp_p
     repo.back()
     large = repo.padded({"plus/large": 400})
     repo.merge("side")
-    _, account, _ = searched(tmp_path, repo)
-    culprits = account.shares(True)[0]
-    assert [step.commit for step in culprits] == [large, small]
-    assert [step.share for step in culprits] == pytest.approx([0.8, 0.2], abs=0.03)
-    assert account.rest().change == pytest.approx(0, abs=0.03)
+    _, answer, _ = searched(tmp_path, repo)
+    assert answer.commits == [large, small]
+    assert [one.part.share for one in answer.culprits] == pytest.approx([0.8, 0.2], abs=0.03)
+    assert answer.breakdowns[0].rest.size == pytest.approx(0, abs=0.03)
 
 
 def test_a_cost_that_was_added_while_another_was_in_force_is_the_whole_difference(tmp_path, repo):
     gone = repo.padded({"plus/large": 100})
     culprit = repo.padded({"plus/small": 40})
     repo.again("revert", gone)
-    _, account, _ = searched(tmp_path, repo)
-    assert parts(account) == [("culprit", culprit)]
-    assert account.rest().change == pytest.approx(0, abs=0.05)
+    _, answer, _ = searched(tmp_path, repo)
+    assert answer.parts == [("culprit", culprit)]
+    assert answer.breakdowns[0].rest.size == pytest.approx(0, abs=0.05)
 
 
 @pytest.mark.parametrize("slow_first", [True, False])
@@ -129,7 +116,7 @@ def test_a_fix_that_both_ends_have_hides_nothing(tmp_path, repo, slow_first, cop
     else:
         repo.padded({"times/moved": "0.50"}, f"Port the cache\n\nThe same as {fix[:12]}.")
     culprit = culprit or repo.padded({"times/a": 2})
-    assert parts(searched(tmp_path, repo)[1]) == [("culprit", culprit)]
+    assert searched(tmp_path, repo)[1].parts == [("culprit", culprit)]
 
 
 def test_a_stretch_that_was_level_is_searched_again_around_a_backport(tmp_path, repo):
@@ -140,7 +127,7 @@ def test_a_stretch_that_was_level_is_searched_again_around_a_backport(tmp_path, 
     repo.again("cherry-pick", fix)
     repo.pad(8)
     second = repo.again("revert", repo.again("revert", repo.padded({"times/b": 1.8})))
-    assert parts(searched(tmp_path, repo)[1]) == [("culprit", hidden), ("culprit", second)]
+    assert searched(tmp_path, repo)[1].parts == [("culprit", hidden), ("culprit", second)]
 
 
 def test_a_commit_with_the_same_subject_is_no_backport(tmp_path, repo):
@@ -149,10 +136,10 @@ def test_a_commit_with_the_same_subject_is_no_backport(tmp_path, repo):
     repo.good = repo.back()
     repo.padded({"src/other": 1}, "Fix perf")
     culprit = repo.padded({"times/a": 1.5})
-    _, account, _ = searched(tmp_path, repo)
-    assert parts(account) == [("culprit", fix), ("culprit", culprit)]
-    assert [step.cause for step in account.shares(True)[0]] == ["missing_fix", "commit"]
-    assert account.rest().change == pytest.approx(0, abs=0.02)
+    _, answer, _ = searched(tmp_path, repo)
+    assert answer.parts == [("culprit", fix), ("culprit", culprit)]
+    assert [one.part.regression.cause for one in answer.culprits] == ["missing_fix", "commit"]
+    assert answer.breakdowns[0].rest.size == pytest.approx(0, abs=0.02)
 
 
 @pytest.mark.parametrize("before", [0, 9])
@@ -161,7 +148,7 @@ def test_a_slowdown_that_is_landed_twice_counts_once(tmp_path, repo, before):
     revert = repo.again("revert", repo.padded({"times/a": 1.4}))
     other = repo.padded({"times/b": 1.4})
     second = repo.again("revert", revert)
-    assert parts(searched(tmp_path, repo)[1]) == [("culprit", other), ("culprit", second)]
+    assert searched(tmp_path, repo)[1].parts == [("culprit", other), ("culprit", second)]
 
 
 @pytest.mark.parametrize("before", [0, 6])
@@ -175,18 +162,16 @@ def test_one_revert_does_not_cancel_both_landings(tmp_path, repo, before):
     revert, gain = repo.again("revert", first), repo.padded({"times/c": 0.84})
     second = repo.again("revert", revert)
     wanted = [("culprit", other), ("speed_up", gain), ("culprit", second)]
-    assert parts(searched(tmp_path, repo)[1]) == wanted
+    assert searched(tmp_path, repo)[1].parts == wanted
 
 
-@pytest.mark.parametrize("seed", [20, 22, 27])  # where sharing the risk unseats the first
-def test_a_step_stays_named_while_a_further_one_is_tried(tmp_path, repo, seed):
-    speeds = {repo.good: 100, repo.commit({"work": 1}): 60, repo.commit({"work": 2}): 30}
-    dice = random.Random(seed)
-    with SEEDED, fake_task(tmp_path, repo, lambda rev: speeds[rev] * dice.gauss(1, 0.1)) as task:
-        source = task.project.commits([repo.good, [*speeds][-1]])
-        search = stage.Stage(task, source, "Line", list(map(source.candidate, speeds)), Variant())
-        named = [{step.position for step in found.steps} for found in search.findings()]
-    assert all(earlier <= later for earlier, later in pairwise(named)) and named[-1] == {1, 2}
+@pytest.mark.parametrize("seed", range(4))
+def test_a_culprit_stays_named_while_a_further_one_is_tried(seed):
+    graph, named = Graph(), []
+    revs = [graph.head, *(graph.commit(Change({METRIC: factor})) for factor in (1.67, 2))]
+    task, source = graph_task(graph, machine=Machine(jitter=0.1), seed=seed), GraphSource(graph)
+    investigate(task, source, revs[0], revs[-1], lambda so_far: named.append(set(so_far.commits)))
+    assert all(earlier <= later for earlier, later in pairwise(named)) and named[-1] == {*revs[1:]}
 
 
 def test_a_commit_that_only_takes_back_a_speed_up_is_not_blamed(tmp_path, repo):
@@ -194,7 +179,7 @@ def test_a_commit_that_only_takes_back_a_speed_up_is_not_blamed(tmp_path, repo):
     gain = repo.padded({"times/b": 0.667})
     repo.pad(8)
     repo.again("revert", gain)
-    assert parts(searched(tmp_path, repo)[1]) == [("culprit", culprit)]
+    assert searched(tmp_path, repo)[1].parts == [("culprit", culprit)]
 
 
 @pytest.mark.parametrize("where", ["side", "main"])
@@ -208,7 +193,7 @@ def test_a_merged_slowdown_that_is_reverted_hides_nothing(tmp_path, repo, where)
     culprit = repo.padded({"times/b": 1.5})
     if where == "side":
         repo.back(), repo.merge("side")
-    assert parts(searched(tmp_path, repo)[1]) == [("culprit", culprit)]
+    assert searched(tmp_path, repo)[1].parts == [("culprit", culprit)]
 
 
 def test_a_setting_that_is_first_read_after_the_fork_ends_nothing(tmp_path, repo):
@@ -217,8 +202,8 @@ def test_a_setting_that_is_first_read_after_the_fork_ends_nothing(tmp_path, repo
     repo.good = repo.back()
     repo.padded({"Makefile": "all:\n\techo $(USE_LOGS)"})
     culprit = repo.padded({"times/a": 1.5})
-    account = searched(tmp_path, repo, build="make USE_LOGS=1", shortcuts=[])[1]
-    assert parts(account) == [("culprit", culprit)]
+    answer = searched(tmp_path, repo, build="make USE_LOGS=1", shortcuts=[])[1]
+    assert answer.parts == [("culprit", culprit)]
 
 
 def test_a_shallow_clone_is_called_that(tmp_path, repo):
@@ -227,34 +212,10 @@ def test_a_shallow_clone_is_called_that(tmp_path, repo):
     repo.good, merge = repo.git("rev-parse", "HEAD"), repo.merge("side")
     repo.git("clone", "-q", "--depth", "2", f"file://{repo.path}", tmp_path / "shallow")
     repo.path = tmp_path / "shallow"
-    _, account, journal = searched(tmp_path, repo, run="sh bench.sh")
-    assert parts(account) == [("culprit", merge)]
+    _, answer, journal = searched(tmp_path, repo, run="sh bench.sh")
+    assert answer.parts == [("culprit", merge)]
     (note,) = journal.of(Noted)
     assert "The clone is shallow" in note.text
-
-
-def test_runs_that_settle_nothing_do_not_say_that_a_step_is_gone(tmp_path, repo, monkeypatch):
-    repo.padded({"times/a": 2})
-    with fake_task(tmp_path, repo, lambda rev: 100 if rev == repo.good else 50) as task:
-        ends = [repo.good, repo.git("rev-parse", "main")]
-        source = task.project.commits(ends)
-        pair = list(map(source.candidate, ends))
-        (step,) = stage.Stage(task, source, "Ends", pair, Variant()).run().steps
-        assert again.remains(task, step, "The same", pair) == "there"
-        assert again.remains(task, step, "Level", [pair[0], pair[0]]) == "gone"
-        monkeypatch.setattr(again, "_CHECK_RUNS", 3)
-        assert again.remains(task, step, "Cut short", pair) == "unsettled"
-
-
-def test_each_search_draws_its_own_order_and_keeps_it(tmp_path, repo):
-    def seeds(folder):
-        with fake_task(tmp_path / folder, repo, None) as task:
-            source = task.project.commits([repo.good] * 2)
-            for _ in range(2):
-                stage.Stage(task, source, "Ends", [source.candidate(repo.good)] * 2, Variant())
-            return [opened.seed for opened in task.journal.of(StageOpened)]
-
-    assert len({*seeds("one"), *seeds("other")}) == len(seeds("third")) + 1 == 2
 
 
 @pytest.mark.parametrize(
@@ -280,10 +241,7 @@ def test_on_any_history_the_culprits_are_in_the_bad_end_and_make_up_the_loss(tmp
             live[repo.padded({f"times/{number}": factor})] = factor
         if merged:
             repo.back(), repo.merge(f"side{number}")
-    _, account, _ = searched(tmp_path, repo)
-    culprits = account.shares(True)[0]
-    assert {step.commit for step in culprits} <= live.keys()
-    assert math.prod(live[step.commit] for step in culprits) == pytest.approx(
-        math.prod(live.values())
-    )
-    assert account.rest().change == pytest.approx(0, abs=0.05)
+    _, answer, _ = searched(tmp_path, repo)
+    assert set(answer.commits) <= live.keys()
+    assert math.prod(live[rev] for rev in answer.commits) == pytest.approx(math.prod(live.values()))
+    assert answer.breakdowns[0].rest.size == pytest.approx(0, abs=0.05)

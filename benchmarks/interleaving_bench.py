@@ -1,9 +1,8 @@
-"""Searches that take turns, alternating with the same searches by whole runs."""
+"""Searches by interleaved runs, alternating with the same searches by ordinary runs."""
 
 from __future__ import annotations
 
 import argparse
-import json
 import random
 import statistics
 import subprocess
@@ -11,8 +10,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack, nullcontext
-from itertools import product
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +18,10 @@ import histories
 from support.wheels import SHARED_CACHE
 from support.workload_runs import python_on
 
-from bisector.core import assets
-from bisector.measure.tally import retimed
-from bisector.measure.turns import Side, Terms, by_steps
 from bisector.projects.built_in import WORKLOADS
-from bisector.runners.base import Job
-from bisector.runners.local import LocalRunner
 
 LIBRARY = "def work():\n    total = 0.0\n    for i in range({}):\n        total += 0.5"
 STEP = "import lib\ndef step():\n    lib.work()\n"
-SPIN = "awk -v n=$(cat src/size) 'BEGIN { for (i = 0; i < 300 * n; i++) s += i }'"
 BUSY = """\
 import random, time
 while True:
@@ -44,7 +36,7 @@ net.initialize()
 net.hybridize()
 net(mx.nd.ones((1, 3, 96, 96)))
 net.export(sys.argv[1] + "/net")"""
-LONGEST = 600  # seconds for a search that takes turns
+LONGEST = 600  # seconds for a search that may interleave
 
 
 def timed(*flags: object) -> tuple[dict[str, Any], float]:
@@ -53,16 +45,13 @@ def timed(*flags: object) -> tuple[dict[str, Any], float]:
         return histories.report(*flags, "--out", out), time.monotonic() - began
 
 
-def planted(folder: Path, seed: int, how: str, factor: float, *flags: object) -> tuple[str, float]:
+def planted(folder: Path, seed: int, factor: float, *flags: object) -> tuple[str, float]:
     culprit = random.Random(seed).randrange(1, 33)
     sizes = [round(20000 * (factor if number >= culprit else 1)) for number in range(33)]
-    commits = (
-        {"lib.py": LIBRARY.format(size), "src/size": str(size), "spin.sh": SPIN, "day": str(n)}
-        for n, size in enumerate(sizes)
-    )
+    commits = ({"lib.py": LIBRARY.format(size), "day": str(n)} for n, size in enumerate(sizes))
     revs = histories.write(repo := Path(tempfile.mkdtemp(dir=folder)), commits)
     (folder / "steps.py").write_text(STEP)
-    workload = ["--workload", folder / "steps.py"] if how == "step" else ["--run", "sh spin.sh"]
+    workload = ["--workload", folder / "steps.py"]
     ends = ["--repo", repo, "--good", revs[0], "--bad", "main", "--runner", "local"]
     report, seconds = timed(
         *ends, *workload, "--evidence", "none", "--cache-dir", folder / "cache", *flags
@@ -75,47 +64,27 @@ def planted(folder: Path, seed: int, how: str, factor: float, *flags: object) ->
     return "wrong" if is_wrong else report["verdict"], seconds
 
 
-def small_steps(options: argparse.Namespace) -> None:
+def small_regressions(options: argparse.Namespace) -> None:
     outcomes, times = defaultdict(Counter[str]), defaultdict(list)
 
-    def search(seed: int, how: str, factor: float, pairing: str, limit: float) -> list[float]:
+    def search(seed: int, factor: float, pairing: str, limit: float) -> list[float]:
         flags = ["--pairing", pairing, "--max-time", f"{limit:.0f}s"]
-        outcome, seconds = planted(Path(folder), seed, how, factor, *flags)
-        row = f"{how}, {'5% slower' if factor != 1 else 'no change'}, {pairing}"
+        outcome, seconds = planted(Path(folder), seed, factor, *flags)
+        row = f"{'5% slower' if factor != 1 else 'no change'}, {pairing}"
         outcomes[row][outcome] += 1
         times[row].append(seconds)
         print(f"  {row}: {outcome}, {seconds:.0f} s", file=sys.stderr, flush=True)
         return times[row]
 
     with tempfile.TemporaryDirectory() as folder:
-        for seed, how in product(range(options.trials), options.by or ("step", "wall")):
-            search(seed, how, 1, "auto", LONGEST)
-            in_turns = statistics.median(search(seed, how, 1 / 0.95, "auto", LONGEST))
+        for seed in range(options.trials):
+            search(seed, 1, "auto", LONGEST)
+            interleaved = statistics.median(search(seed, 1 / 0.95, "auto", LONGEST))
             if (seed + 1) % options.whole_every == 0:
-                search(seed, how, 1 / 0.95, "runs", options.patience * in_turns)
+                search(seed, 1 / 0.95, "runs", options.patience * interleaved)
     for row, seconds in sorted(times.items()):
         spread = f"{statistics.median(seconds):.0f} s ({min(seconds):.0f} to {max(seconds):.0f})"
         print(f"{row:24} {dict(outcomes[row])!s:28} median {spread}")
-
-
-def scatter(options: argparse.Namespace) -> None:
-    """Of the ratios that pairs of the same two `step()` files show."""
-    as_timed, by_clock = [], []
-    with tempfile.TemporaryDirectory() as name:
-        folder, sides = Path(name), []
-        for size in (20000, 21053):
-            (folder / f"{size}.py").write_text(LIBRARY.format(size).replace("work", "step"))
-            argv = [sys.executable, str(assets.WORKLOADS / "site/_mxbisect_step.py"), f"{size}.py"]
-            sides.append(Side(Job(argv, folder), nullcontext))
-        for _ in range(options.trials):
-            players = by_steps(LocalRunner(), sides, Terms(folder), 0.0075, False)
-            told = [json.loads(one.done.output.partition(" ")[2])["figures"] for one in players]
-            counted = list(map(retimed, told, (one.step_seconds for one in players)))
-            for seen, (old, new) in ((as_timed, counted), (by_clock, told)):
-                seen.append(new["throughput"] / old["throughput"] - 1)
-    for how, seen in (("as timed", as_timed), ("by the clock alone", by_clock)):
-        low, *_, high = statistics.quantiles(seen, n=10)
-        print(f"A step of -5%, {how}: four pairs in five show {low:+.1%} to {high:+.1%}")
 
 
 def dataloader(options: argparse.Namespace) -> None:
@@ -148,19 +117,18 @@ def ratios(options: argparse.Namespace) -> None:
         (low, high), (least, most) = (one[1:] for one in found)
         shown = "; ".join("{:+.0%} ({:+.0%} to {:+.0%})".format(*one) for one in found)
         agree = low <= most and least <= high
-        print(f"{name}: turns, then whole runs: {shown}; agree {agree}", flush=True)
+        print(f"{name}: interleaved, then ordinary: {shown}; agree {agree}", flush=True)
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (small_steps, scatter, dataloader, ratios)}
+    cases = {case.__name__: case for case in (small_regressions, dataloader, ratios)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="|".join(cases))
     parser.add_argument("--trials", type=int, default=20)
-    parser.add_argument("--whole-every", type=int, default=1, help="trials, by whole runs too")
+    parser.add_argument("--whole-every", type=int, default=1, help="trials, by ordinary runs too")
     parser.add_argument(
-        "--patience", type=float, default=5, help="times the median in turns, for whole runs"
+        "--patience", type=float, default=5, help="times the interleaved median, for the others"
     )
-    parser.add_argument("--by", action="append", choices=("step", "wall"))
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="for ratios")
     parser.add_argument("--busy", action="store_true", help="beside a process that comes and goes")
     options = parser.parse_args()
