@@ -27,12 +27,12 @@ from bisector.narrow.task import Task
 from bisector.narrow.undone import half_of
 from bisector.profiles import clues
 from bisector.report.figures import count, duration
-from bisector.strategy.intervals import Loss
+from bisector.strategy.intervals import MOST_PAIRS, Loss
 
 _MOST = 0.6  # of the change, on a log scale
 _PART_OF_THE_SEARCH, _LEAST_SECONDS = 1 / 4, 120.0
 _LEAST = 1 / 4  # of the change: the least that is looked for
-_MOST_PAIRS = 30  # for one set of hunks
+_USUAL_PAIRS = 30  # the most for one set of hunks, unless only some runs are slow
 _MOST_UNITS = 64  # in one line, since each is made into a commit before any is built
 _SHOWN = 6000  # characters of the patch
 _UNSUSPECTED = 0.1  # the weight, between them, of the hunks of code that no profile points at
@@ -212,7 +212,8 @@ class _Narrower:
         """None if it doesn't build or run, which says nothing."""
         self._check_time()
         arms = [self._culprit.line.arm(self._with(some)) for some in ((), applied)]
-        found = self._task.compare(arms, self._min_loss, _MOST_PAIRS, self._may_clear)
+        most_pairs = MOST_PAIRS if self._culprit.slow_runs else _USUAL_PAIRS
+        found = self._task.compare(arms, self._min_loss, most_pairs, self._may_clear)
         if found.failure:
             return None
         loss = found.loss()

@@ -202,7 +202,7 @@ def test_imports_are_timed_under_a_python_that_cannot_do_so_itself(mx, tmp_path,
 
 @pytest.mark.full
 def test_a_hang_gets_no_evidence(cli, tmp_path):
-    files = [{"bench.sh": f"sleep {seconds}; echo 10 ms"} for seconds in (0, 600)]
+    files = [{"bench.sh": "sleep $(cat cost); echo 10 ms", "cost": cost} for cost in (0, 600)]
     result = why(cli, tmp_path, *files, "--timeout", "1s", "--evidence", "all", run="sh bench.sh")
     assert not result.report["evidence"]
     assert any("slow side don't finish" in note for note in result.report["notes"])
@@ -210,8 +210,9 @@ def test_a_hang_gets_no_evidence(cli, tmp_path):
 
 @pytest.mark.full
 def test_a_commit_that_slows_only_some_runs_is_reverted_but_not_profiled(cli, tmp_path):
-    bench = "import random\nprint(10 + random.random() / 10 + %d * (random.random() < 0.3), 'ms')"
-    files = [{"bench.py": bench % extra} for extra in (0, 110)]
+    bench = "from random import random\nfrom lib import STALL\n"
+    bench += "print(10 + random() / 10 + STALL * (random() < 0.3), 'ms')"
+    files = [{"bench.py": bench, "lib.py": f"STALL = {stall}"} for stall in (0, 110)]
     result = why(cli, tmp_path, *files, "--evidence", "profile,revert")
     assert [item["step"] for item in result.report["evidence"]] == ["revert"]
     assert result.report["culprits"][0]["revert"] == "confirmed"
