@@ -67,7 +67,7 @@ def read(
     reading = _judging(reading, judged[0])
     if not is_built_in:
         reading = replace(reading, work=_work(text, reading, extract))
-    if several and reading.guessed and judged == [BARE] and not asked:
+    if several and told is None and judged == [BARE] and not (asked or metrics[BARE].unit):
         # The ends may yet show that it is a time, so it is kept under both names.
         figures = reading.figures | {BARE_TIME.name: reading.figures[BARE]}
         metrics = reading.metrics | {BARE_TIME.name: BARE_TIME}
