@@ -11,7 +11,7 @@ from bisector.core.errors import UserError
 from bisector.core.events import Concluded
 from bisector.core.records import BenchmarkRow
 from bisector.measure.arms import Arm, Variant
-from bisector.measure.benchmarks import Benchmark, followed
+from bisector.measure.benchmarks import Benchmark, appeared, followed
 from bisector.measure.comparing import (
     Compared,
     Question,
@@ -133,7 +133,11 @@ def _benchmarks(task: Task, rows: Sequence[Arm]) -> list[Benchmark]:
 
 
 def _compare(task: Task, before: Arm, after: Arm, benchmarks: list[Benchmark]) -> Compared:
-    judged = benchmarks[:1] if after.candidate.kind == "command" else benchmarks
+    runs = [run for arm in (before, after) for run in task.journal.runs(arm.build)]
+    later = (one for one in appeared(task.journal, task.request, runs) if one.unit)
+    judged = [*benchmarks, *(Benchmark.of(metric, task.request) for metric in later)]
+    if after.candidate.kind == "command":
+        judged = benchmarks[:1]
     question = Question(before, after, judged, _MOST_PAIRS, is_two_sided=True)
     if task.request.rounds:
         return judge(task.measurer, replace(question, is_sequential=False))

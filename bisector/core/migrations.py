@@ -115,7 +115,7 @@ class _Format1:
         """Two runs of a stage that came one straight after the other were a pair."""
         stage, position, last = old["stage"], old["position"], self._waiting
         build, place = f"{stage}:{position}:{self._reuses}", self._builds[stage, position]
-        if build not in place:
+        if build not in place and not self._stages[stage]["evidence"]:
             yield {"event": "placed", "stage": stage, "position": position, "build": build}
         run = old | {"build": build, "round": -number, "is_interleaved": bool(old.get("pair"))}
         self._waiting = run
@@ -134,7 +134,8 @@ class _Format1:
                 if any(line["metric"] in run["figures"] for run in runs):
                     at = position * last if self._stages[other]["size"] == 2 else position
                     self._builds[stage, at][build] = runs
-                    yield {"event": "placed", "stage": stage, "position": at, "build": build}
+                    if not self._stages[stage]["evidence"]:
+                        yield {"event": "placed", "stage": stage, "position": at, "build": build}
 
     def _labels(self, done: Line) -> list[Any]:
         """The first release stored only the position and the width of each slowdown."""

@@ -153,7 +153,9 @@ def table(measurer: Measurer, found: Compared) -> list[BenchmarkRow]:
     """A row for every benchmark. A minor figure has one only if it got worse."""
     before, after = found.runs(0), found.runs(1)
     shown = np.flatnonzero(~found.is_minor | found.result.worse).tolist() if found.pairs else ()
+    judged = {one.name for one in found.question.benchmarks}
     others = appeared(measurer.journal, measurer.request, [*before, *after])
+    others = [metric for metric in others if metric.name not in judged]
     return [*map(found.row, shown), *(plain_row(metric, before, after) for metric in others)]
 
 

@@ -89,11 +89,16 @@ def check(cli, repo, *more):
     return cli("check", "--base", "main", *PLAIN, "--out", cli.out, *more, cwd=repo.path)
 
 
+def test_check_measures_code_that_lives_under_docs(cli, branch):
+    branch.commit({"docs/speed": 0.5})
+    assert check(cli, branch).status == 1
+
+
 @pytest.mark.parametrize("files", [{"docs/index.rst": "New", "README.md": "New"}, None])
 def test_check_passes_at_once_where_nothing_that_matters_changed(cli, branch, files):
     if files:
         branch.commit(files)
-    result = check(cli, branch, "--build", "false")
+    result = check(cli, branch, "--build", "false", "--ignore", "docs", "--ignore", "*.md")
     assert (result.status, result.report["counts"]) == (0, {"builds": 0, "runs": 0})
     assert "nothing was measured" in (cli.out / "report.md").read_text()
 

@@ -130,7 +130,7 @@ def test_equal_secrets_leave_unequal_digests():
 def test_a_journal_opens_even_if_a_secret_is_one_of_its_own_words(tmp_path):
     secrets.learn({"DB_PASS": "commit", "STORE_PASSWORD": "measured", "X_SECRET": "change"})
     kept = journal.Journal(tmp_path, Progress())
-    kept.add(Started(1, "0", Request(env={"DB_PASS": "commit"}), {}))
+    kept.add(Started(journal.FORMAT, "0", Request(env={"DB_PASS": "commit"}), {}))
     kept.add(Run("abc", "commit", "measured", 1.0, {"login/token=a1": 1.0, "login/token=b2": 2.0}))
     assert kept.add_once(Noted("saw password=x1")) and not kept.add_once(Noted("saw password=x1"))
     kept.close()

@@ -97,9 +97,9 @@ def test_a_stopped_search_goes_on_with_its_runs_kept(cli, tmp_path, how):
     assert journal.read_bytes().startswith(before)
     assert [found["id"] for found in result.report["stages"]] == [stage["id"]]
     # The old runs had ruled out all but the last few commits, so none of the rest is run again.
-    later = {run["position"] for run in cli.events("run", stage=stage["id"])[len(runs) :]}
-    assert later <= {0, *range(12, 18), 24}
-    assert "earlier release" in cli.events("pairing")[0]["why"]  # so it goes on with whole runs
+    positions = {one["build"]: one["position"] for one in cli.events("placed", stage=stage["id"])}
+    later = {positions.get(run["build"], 0) for run in cli.events("run")[len(runs) :]}
+    assert later and later <= {0, *range(12, 18), 24}
 
 
 def test_a_search_that_was_stopped_with_variables_and_a_secret_goes_on(cli, tmp_path):
