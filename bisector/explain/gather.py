@@ -140,7 +140,8 @@ def _on_stand_in(culprit: Regression) -> Regression:
         return culprit
 
     def moved(candidate: Candidate) -> Candidate:
-        return like(candidate, source.candidate(candidate.rev))
+        made = like(candidate, source.candidate(candidate.rev))
+        return replace(made, blame=candidate.blame, parent=candidate.parent)
 
     candidates, tip = [*map(moved, line.candidates)], (moved(culprit.tip), culprit.tip_cost)
     return replace(culprit, line=replace(line, source=source, candidates=candidates, tip=tip))

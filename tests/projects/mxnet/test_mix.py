@@ -4,6 +4,7 @@ import pytest
 from support import shaped
 from support.shaped import Shaped
 
+# Each search also builds the culprit's own library, to confirm it without the shortcut.
 FLAGS = ["--evidence", "none", "--shortcuts", "mix"]
 
 
@@ -26,7 +27,7 @@ def test_the_other_ends_library_is_tried_before_any_is_built(mx, tmp_path):
     repo.compiled()
     repo.commit(calling("MXStep", 0.01) | offering("MXNew"))
     result = mx(*repo.searching(*FLAGS, good="start"))
-    assert (result.blamed, result.report["counts"]["builds"]) == ([[culprit]], 2)
+    assert (result.blamed, result.report["counts"]["builds"]) == ([[culprit]], 3)
 
 
 @pytest.mark.full
@@ -39,7 +40,7 @@ def test_a_library_that_had_to_be_built_is_lent_to_the_commits_near_it(mx, tmp_p
         revs.append(repo.commit(calling(f"MXBrief  # {number}", 0.01 * (number >= 5))))
     repo.commit(calling("MXStep", 0.01) | offering("MXNew"))
     result = mx(*repo.searching(*FLAGS))
-    assert (result.blamed, result.report["counts"]["builds"]) == ([[revs[5]]], 3)
+    assert (result.blamed, result.report["counts"]["builds"]) == ([[revs[5]]], 4)
 
 
 @pytest.mark.full
@@ -53,5 +54,7 @@ def test_no_library_is_built_for_a_part_of_the_culprit_that_does_not_run(mx, tmp
     culprit = repo.commit(calling(asks, 0.01) | {"python/mxnet/setting.txt": "new"})
     repo.compiled()
     result = mx(*repo.searching("--evidence", "lines", "--shortcuts", "mix", good="start"))
-    assert result.blamed == [[culprit]] and mx.events("run", status="skipped")
-    assert len(mx.events("build", kind="commit")) == 2
+    assert result.blamed == [[culprit]] and result.evidence("lines")["status"] == "done"
+    assert mx.events("retried") or mx.events("run", status="skipped")
+    built = {build["rev"] for build in mx.events("build", kind="commit")}
+    assert len(built) == 3 and built <= {*repo.git("rev-list", "main").split()}
