@@ -44,7 +44,7 @@ def for_conclusion(plan: Plan, task: Task, said: Concluded, breakdown: Breakdown
 
 
 def _unsearched(task: Task, breakdown: Breakdown) -> list[Regression]:
-    """Pairs of releases whose commits weren't searched, unless the evidence blames a wheel's build."""
+    """Pairs of releases whose commits weren't searched, unless a wheel's build is suspected."""
     built = {one.culprit for one in task.journal.of(Explained) if one.facts.get("wheel_differs")}
     pairs = (part.regression for part in breakdown.culprits if part.range and not part.range.line)
     return [one for one in pairs if one.line.kind == "releases" and one.after.rev not in built]

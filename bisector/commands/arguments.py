@@ -93,7 +93,8 @@ def _vocabulary() -> frozenset[str]:
     """The words of mxbisect's own source.
 
     They cover everyday English and the jargon of builds and benchmarks. They also include each
-    word of our messages and stored formats, which masking would damage.
+    word of our messages and stored formats, which masking would damage. To make another common
+    argument known, name it here, as with pytest's `-p no:cacheprovider`.
     """
     files = Path(bisector.__file__).parent.rglob("*.py")
     text = b" ".join(file.read_bytes() for file in files).decode("ascii", "replace")

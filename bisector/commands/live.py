@@ -66,7 +66,7 @@ class Live:
 
 
 class Forecast:
-    """Says how long a `check` may take. It begins from the last one's times, which the cache keeps."""
+    """Says how long a `check` may take. It begins from the cached times of the last one."""
 
     def __init__(self, plan: Plan, journal: Journal) -> None:
         self._context, self._journal = plan.context, journal

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 
 from bisector.candidates.commits import Commits
 from bisector.candidates.source import like
@@ -13,14 +12,12 @@ from bisector.core.evidence import Gathered, Row, evidence
 from bisector.core.records import Revert, Submodule
 from bisector.history import derive, diffs
 from bisector.history.submodules import LostPin
-from bisector.measure.comparing import compare
 from bisector.measure.rounds import BuildFails
 from bisector.narrow.bisection import Bisection
 from bisector.narrow.lines import Findings, Regression
 from bisector.narrow.task import Task
 from bisector.narrow.undone import half_of, reverted
 from bisector.profiles import clues
-from bisector.strategy.intervals import MOST_PAIRS
 
 _RUNS_FOR_A_PAIR = 60
 _TIMES_FOR_SLOW_RUNS = 10  # as many runs, since few of them show such a change
@@ -52,8 +49,6 @@ def revert(task: Task, culprit: Regression) -> Gathered:
     if not tried:
         why = f"The revert conflicts with what changed by {culprit.tip.name}."
         return Gathered([evidence("revert", why, "skipped")])
-    if culprit.slow_runs:  # few pairs show those, so the usual number of pairs isn't enough
-        tried = compare(task.measurer, replace(tried.question, most_pairs=MOST_PAIRS))
     if tried.failure:
         raise tried.failure
     loss, is_worse = tried.loss(), tried.status() == "worse"

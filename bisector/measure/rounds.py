@@ -43,7 +43,7 @@ def time_limit(journal: Events, variant: str) -> float:
     Until one has hung, a run gets long enough to measure a very large slowdown. After that, more
     waiting would tell nothing new.
     """
-    runs = [run for run in journal.of(Run) if run.variant == variant]
+    runs = [run for run in journal.of(Run) if run.variant == variant] or journal.of(Run)
     if not (longest := max((run.seconds for run in runs if run.value), default=0.0)):
         return _FIRST_TIMEOUT
     if any(run.status == "timed_out" and run.reason != KILLED for run in runs):

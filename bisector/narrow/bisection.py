@@ -136,7 +136,7 @@ class Bisection:
         if culprits := search.outcome().culprits:
             # The failures at the edges of a range are what keeps it wide.
             edges = {at for one in culprits for at in (one.candidates[0], one.candidates[-1] - 1)}
-            return any([measurer.try_again(self._line.arms[at]) for at in sorted(edges)])
+            return any(measurer.try_again(self._line.arms[at]) for at in sorted(edges))
         # The strategy has found nothing, but a slowdown may still be in a few of the runs.
         before, self._ends = self._way(), compare(measurer, self._question)
         return self._ends.status() == "worse" and (
@@ -185,7 +185,7 @@ class Bisection:
                         yield span, (-old, -new) if benchmark.seeks_fix else (old, new)
 
     def _synced(self) -> Search:
-        """The strategy, told all that the journal has. It starts anew if any of that has changed."""
+        """The strategy, told all that the journal has. It starts anew if that has changed."""
         observations = list(self._observations())
         if not self._search or observations[: len(self._told)] != self._told:
             self._search, self._told = (
@@ -361,7 +361,7 @@ class Bisection:
         return list(self._shown.values())
 
     def _label(self, outcome: Outcome) -> None:
-        """A build is bad if it has lost against the good end, both in the pairs and by its median."""
+        """A build is bad if it has lost against the good end, by both its pairs and its median."""
         task, arms = self._task, self._line.arms
         limit = min([self._min_loss, *(one.size / 2 for one in outcome.culprits)])
         good, labels = task.median(arms[0]) or 0.0, []

@@ -77,7 +77,8 @@ def check_same_work(task: Task, outer: Range, regression: Regression) -> Doubted
         return None
     return Doubted(
         f"The figure is {task.amount(regression.change)} from {regression.after.name} on, but the "
-        f"work changes too: {same_work.told(found, regression.arms)}. So no commit is blamed for that."
+        f"work changes too: {same_work.told(found, regression.arms)}. So no commit is blamed "
+        "for that."
     )
 
 
@@ -150,7 +151,7 @@ def check_benchmark_files(task: Task, outer: Range, regression: Regression) -> N
             presence = is_there(task, regression, arms)
     outcome = {
         "there": "The slowdown is there with one version of it on both sides too.",
-        "gone": "With one version on both sides the slowdown is gone, so the cause is in that file.",
+        "gone": "With one version on both sides the slowdown is gone, so that file is the cause.",
         "undecided": "Runs with one version on both sides settled nothing, so it may be the cause.",
         "broken": "No one version of it runs on both sides, so the cause may be in that file.",
     }[presence]

@@ -122,8 +122,9 @@ def check_digits(task: Task, ends: Compared) -> str | None:
                 and -ends.result.typical[at] <= digit / value
             ):
                 return (
-                    f"{f'The benchmark {one.name!r}' if main[1:] else 'The figure'} is printed with "
-                    f"too few digits to rule out a change of {percent(task.request.min_change)}: "
+                    f"{f'The benchmark {one.name!r}' if main[1:] else 'The figure'} is printed "
+                    "with too few digits to rule out a change of "
+                    f"{percent(task.request.min_change)}: "
                     f"in {quantity(value, one.metric.unit)}, the last one is worth "
                     f"{percent(digit / value)}. Print more digits, or make the benchmark do more"
                     f"{'; or keep to the others with --metric' if main[1:] else ''}."
@@ -147,8 +148,8 @@ def check_whole_process(task: Task, ends: Compared) -> str | None:
     good, bad = (arm.candidate.name for arm in ends.arms)
     return (
         f"The printed figure stays level, but the whole process takes {new:.3g} s on {bad} and "
-        f"{old:.3g} s on {good}. The figure may not cover what changed, or its clock may stop while "
-        "work is still queued. Judge the whole with --metric wall, or keep to the figure with "
+        f"{old:.3g} s on {good}. The figure may not cover what changed, or its clock may stop "
+        "while work is still queued. Judge the whole with --metric wall, or keep to the figure with "
         f"--metric {shlex.quote(task.metric.name)}."
     )
 

@@ -109,15 +109,14 @@ def check_builds_keep_apart(task: Task, ends: Compared) -> str | None:
     usual = [run.figures[task.metric.name] for run in task.runs(own)][::-1]
     moved = after_building(other)
     # The two series aren't made side by side, so a difference must show twice to rule out drift.
-    if (last_built != [own.candidate.rev] or differ(usual, moved)) and differ(
-        back := after_building(own), moved
-    ):
-        if differ(back, after_building(other)):
-            return (
-                f"The last build serves every run: the figure of {own.candidate.name} moves once "
-                f"{other.candidate.name} has been built. --build installs or writes outside its "
-                "checkout; make it keep all inside."
-            )
+    may_follow = last_built != [own.candidate.rev] or differ(usual, moved)
+    back = after_building(own) if may_follow else []
+    if back and differ(back, moved) and differ(back, after_building(other)):
+        return (
+            f"The last build serves every run: the figure of {own.candidate.name} moves once "
+            f"{other.candidate.name} has been built. --build installs or writes outside its "
+            "checkout; make it keep all inside."
+        )
     cache.remember(known, ["yes"])
     return None
 

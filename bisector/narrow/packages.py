@@ -1,4 +1,4 @@
-"""The finer lines for packages that changed together: which is to blame, and which release of it."""
+"""The lines for packages that changed together: which is to blame, and which release of it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -10,11 +10,11 @@ from functools import partial
 
 from bisector.candidates.swaps import Swaps
 from bisector.core.errors import UserError
-from bisector.core.records import DID_NOT_RUN
+from bisector.core.records import DID_NOT_BUILD
 from bisector.history.submodules import Unreachable
-from bisector.narrow import benchmark_files, packages, shortcuts
+from bisector.narrow import benchmark_files, packages, shortcuts, undone
 from bisector.narrow.lines import Findings, Line, Regression
-from bisector.narrow.ranges import Range
+from bisector.narrow.ranges import Range, Undone
 from bisector.narrow.suspects import Suspects
 from bisector.narrow.task import Task
 
@@ -120,13 +120,13 @@ def _with_one_benchmark(
         note = f"{said}, so every commit ran the version of {rev[:10]}."
         keep = partial(_noting, task, note, model)
         yield from _along(outer, replace(model, pinned=pinned, keep=keep), route, base)
-        if outer.found.failure and outer.found.failure.reason == DID_NOT_RUN:
+        if outer.found.failure and outer.found.failure.reason != DID_NOT_BUILD:
             continue
         differs = not set(files).isdisjoint(task.project.repo.changed_paths(bad, good))
         # Whoever reports a slowdown may have seen the benchmark's own. A gate judges only the code.
-        if outer.found.ending != "cleared" or not differs or task.request.base:
+        if outer.found.ending not in ("cleared", "too_noisy") or not differs or task.request.base:
             return
-        task.journal.note("With that version the ends are level, so each then ran its own.")
+        task.journal.note("With that version the ends don't differ, so each then ran its own.")
         break
     else:
         if files:
@@ -141,7 +141,7 @@ def _noting(task: Task, note: str, model: Line, found: Findings) -> Findings:
 
 
 def _along(outer: Range, model: Line, route: Sequence[str], base: int) -> Iterator[Line]:
-    """First with the shortcuts that the source has, and then, if those mislead, with every commit."""
+    """First with the source's shortcuts, and then, if those mislead, with every commit."""
     yield (line := model.along(route, base))
     if outer.was_refuted and line.is_rough and not line.real:
         yield replace(
@@ -154,6 +154,8 @@ def _merged_branches(task: Task, outer: Range, merge: Regression) -> Iterator[Li
         branches := task.project.history.branches(merge.commit, merge.span[0])
     ):
         return
+    if isinstance(undone.by_lines(task, outer, merge), Undone):
+        return  # and it must not become the answer if the search stops inside it
     title = f"The branch merged by {merge.after.name}"
     for branch in branches:
         for _ in range(_MOST_BROKEN_ENDS if branch[1:] else 0):
@@ -174,7 +176,7 @@ def _merged_branches(task: Task, outer: Range, merge: Regression) -> Iterator[Li
 
 
 def _explaining(task: Task, merge: Regression, branch: str, found: Findings) -> Findings:
-    """A branch's regressions take the merge's place only if they came with it and are most of it."""
+    """A branch's regressions replace the merge only if they came with it and are most of it."""
 
     def own(some: Sequence[Regression]) -> list[Regression]:
         return [one for one in some if task.project.history.came_with(one.span, merge.span, branch)]

@@ -140,7 +140,7 @@ class Investigation:
         return ends
 
     def _next_benchmark(self) -> Benchmark | None:
-        """Notes which known culprit made which benchmark worse, and gives the worst that is left."""
+        """Notes which culprit made which benchmark worse, and gives the worst that is left."""
         if len(self._benchmarks) == 1 or self._task.request.threshold is not None:
             return None
         ends, breakdowns = self._ends(), self.breakdowns()
@@ -180,7 +180,7 @@ class Investigation:
         for arms in (
             arms for s in self._searches for one in s.root.walk() for arms in one.undoings
         ):
-            # A fix there may hide another slowdown, so one of a size that matters must be ruled out.
+            # A fix there may hide another slowdown, so one of half the loss must be ruled out.
             halves = [replace(b, min_loss=size / 2) for b, size in zip(worse, whole, strict=True)]
             is_left |= ~between(arms[1], arms[0], halves).result.not_worse
         return worse[np.argmax(np.where(is_left, whole, -1))] if is_left.any() else None

@@ -34,9 +34,9 @@ def reverted(task: Task, regression: Regression, undone: str | None = None) -> C
         return None
     arms = [line.arm(like(tip, line.source.candidate(undone))), line.arm(tip)]
     min_loss = half_of(task, regression.size_at_the_tip, _REVERTED_PART)
-    return task.compare(
-        arms, min_loss, most_pairs=_MOST_PAIRS, may_clear=bool(regression.slow_runs)
-    )
+    if regression.slow_runs:  # which few of the pairs show
+        return task.compare(arms, min_loss, may_clear=True)
+    return task.compare(arms, min_loss, most_pairs=_MOST_PAIRS)
 
 
 def by_size(task: Task, outer: Range, regression: Regression) -> Undone | None:
@@ -71,7 +71,8 @@ def by_lines(task: Task, outer: Range, regression: Regression) -> Ruling | None:
         status, gain = _measured(task, outer, regression, undoing)
         if gain:
             left = (1 - regression.part_shown_by(gain)) * regression.size
-            noise = min(regression.loss.margin + gain.loss.margin, regression.size / 3)
+            most = regression.size / (2 if undoing.is_exact else 3)
+            noise = min(regression.loss.margin + gain.loss.margin, most)
             if left >= max(task.benchmark.min_loss, noise):
                 return Blamed(speed_up=gain)
             return Undone(gain, undoing.comes_first)

@@ -190,7 +190,8 @@ def finding(report: Report, culprit: ReportedCulprit) -> Phrase:
 def _remarks(report: Report, culprit: ReportedCulprit) -> list[Phrase]:
     lines, candidates, inner = [], culprit["candidates"], culprit["submodule"]
     if slow := culprit.get("slow_runs"):
-        shares = f"{percent(slow['after'])} of its runs, and {percent(slow['before'])} of those before it"
+        after, before = percent(slow["after"]), percent(slow["before"])
+        shares = f"{after} of its runs, and {before} of those before it"
         lines.append(
             say(f"Only some runs are slow: {shares}, take {slow['slowdown']:.3g} times as long.")
         )

@@ -190,9 +190,9 @@ def test_a_checkout_is_never_taken_for_another_that_agrees_in_the_paths_that_mat
 
 
 @pytest.mark.full
-def test_a_change_outside_the_paths_that_matter_blames_nobody(cli, tmp_path):
-    result = cli(*searching(project(tmp_path / "p", 3, {2: SLOW}), "--paths", "bench.sh"))
-    assert (result.status, result.report["culprits"]) == (4, [])
+def test_a_change_outside_the_paths_that_matter_is_found_without_them(cli, tmp_path):
+    repo = project(tmp_path / "p", 3, {2: SLOW})
+    assert cli(*searching(repo, "--paths", "bench.sh")).blamed == [[repo.revs[2]]]
 
 
 @pytest.mark.full
