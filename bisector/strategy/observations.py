@@ -23,7 +23,7 @@ class Observations:
         self._comparisons: dict[tuple[Span, int, float, float], Comparison] = {}
 
     def add(self, span: Span, costs: tuple[float, float], is_interleaved: bool = False) -> None:
-        """Interleaved runs share the machine's speed, so only their loss says how noisy they are."""
+        """Interleaved runs share the machine's speed, so only their loss shows the noise."""
         losses = self.losses.setdefault(span, [])
         losses.append(costs[1] - costs[0])
         self.pairs.setdefault(span, []).append(costs)

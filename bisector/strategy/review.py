@@ -216,7 +216,7 @@ class Review:
         ]
 
     def _most_pairs(self, gap: Span, size: float) -> int:
-        """A minor loss gets few, unless it is so plain that only the comparison is still to come."""
+        """A minor loss gets few, unless the tree is already sure of it."""
         is_plain = self.tree.chances(size)[gap] >= 1 - self.risk / 2
         return MOST_PAIRS if is_plain or self.mean[gap] > self._minor else _MOST_MINOR_PAIRS
 

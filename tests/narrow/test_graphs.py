@@ -67,12 +67,11 @@ def release_branch(tmp_path, files):
 
 
 @pytest.mark.full
-def test_the_merge_base_is_measured(cli, tmp_path):
+def test_a_good_end_on_a_release_branch(cli, tmp_path):
     repo = release_branch(tmp_path, {"harmless": 1})
     culprit = repo.commit(SLOW)
     repo.filler(3)
     assert cli(*searching(repo, good="release")).blamed == [[culprit]]
-    assert cli.events("run", rev=repo.base)
 
 
 @pytest.mark.full

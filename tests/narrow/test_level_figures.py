@@ -66,8 +66,9 @@ def test_a_tail_that_alone_doubles_is_searched(cli, tmp_path):
 @pytest.mark.full
 def test_a_time_that_grows_beside_a_level_rate(cli, tmp_path):
     said = "parse: 900.5 ops/s\nrender: {}.000 ms"
-    result, _ = printing(cli, tmp_path, said.format(3), said.format(6))
-    assert result.doubts("render goes from 3 ms to 6 ms", "--metric render")
+    result, culprit = printing(cli, tmp_path, said.format(3), said.format(6))
+    assert (result.blamed, result.report["metric"]["name"]) == (culprit, "render")
+    assert "With one version on both sides the slowdown is gone" in result.text
 
 
 @pytest.mark.full
@@ -92,7 +93,7 @@ def test_too_few_digits_clear_nothing(cli, tmp_path):
 
 @pytest.mark.full
 def test_a_number_that_moved_in_output_that_was_not_understood(cli, tmp_path):
-    fast, slow = "score of the kernel 4100 pts", "score of the kernel 1300 pts"
+    fast, slow = "score of the kernel 4100.5 pts", "score of the kernel 1300.5 pts"
     repo = project(tmp_path / "p", 2, {1: {"said": fast}, 2: {"said": slow}})
     flags = searching(repo, "--min-change", "50%", good="main^", run="cat said; sleep 0.05")
     assert cli(*flags).doubts("output wasn't understood", slow)

@@ -75,6 +75,13 @@ def test_a_search_that_is_stopped_inside_a_merge_gives_that_merge(seed):
     assert (stopped.verdict, stopped.blamed) == ("range", [[merge]])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_merge_that_was_reverted_is_no_answer_wherever_the_search_stops(seed):
+    world = quiet("merged_and_reverted", seed)
+    for most_runs in range(15, world.search()[0].runs, 6):
+        searched(world, most_runs=most_runs)
+
+
 @pytest.mark.parametrize("scenario", ["hang", "suite_that_hangs"])
 def test_only_the_first_hang_is_waited_for_at_length(scenario):
     _, events = quiet(scenario).search()

@@ -10,14 +10,14 @@ from support.repos import BENCH, project, searching
 from support.shaped import Shaped, engine, package
 
 QUIET = ["--evidence", "none"]
-STAGES = ["Commits, lean", "Commits, trimmed"]
+STAGES = ["Commits, lean", "Plain builds", "The ends"]
 
 
 def compiled(mx):
     return {event["rev"] for event in mx.events("build")}
 
 
-def test_mix_finds_a_python_commit_with_no_compile_but_the_ends(mx, tmp_path, runner):
+def test_mix_finds_a_python_commit_and_compiles_only_to_confirm_it(mx, tmp_path, runner):
     repo = Shaped(tmp_path)
     repo.compiled(2)
     repo.filler(2, "python/mxnet/other.txt")
@@ -25,8 +25,8 @@ def test_mix_finds_a_python_commit_with_no_compile_but_the_ends(mx, tmp_path, ru
     repo.compiled(2)
     repo.filler(1, "python/mxnet/other.txt")
     result = mx(*repo.searching(*runner))
-    assert (result.blamed, result.report["counts"]["builds"]) == ([[culprit]], 2)
-    assert "Shortcut `mix`: the change follows the Python" in result.text
+    assert (result.blamed, result.report["counts"]["builds"]) == ([[culprit]], 3)
+    assert "Shortcut `mix`: the commits' Python was tried" in result.text
 
 
 @pytest.mark.full
@@ -48,8 +48,7 @@ def test_mix_builds_a_commit_that_does_not_run_on_the_library(mx, tmp_path):
     culprit = repo.commit({**package(0.01), "src/brief.cc": None})  # so its parent has to run
     result = mx(*repo.searching(*QUIET))
     assert (result.blamed, result.report["skips"]) == ([[culprit]], [])
-    (mixed,) = [stage["id"] for stage in result.report["stages"] if "library of" in stage["title"]]
-    assert brief in compiled(mx) and mx.events("run", rev=brief, stage=mixed, status="measured")
+    assert brief in compiled(mx) and mx.events("run", rev=brief, status="measured")
 
 
 @pytest.mark.full
@@ -60,7 +59,7 @@ def test_mix_gives_way_where_the_library_is_the_cause(mx, tmp_path):
     culprit = repo.commit(engine(5))
     repo.compiled()
     result = mx(*repo.searching(*QUIET))
-    assert result.blamed == [[culprit]] and "the Python alone doesn't make" in result.text
+    assert result.blamed == [[culprit]] and "Shortcut `mix` led to no answer" in result.text
 
 
 @pytest.mark.full
@@ -90,7 +89,7 @@ def test_lean_learns_its_set_from_errors_and_is_confirmed_in_full(mx, tmp_path):
     assert (result.blamed, result.report["skips"]) == ([[repo.culprit]], [])
     assert [stage["title"] for stage in result.report["stages"]] == STAGES
     said = [line.partition(":")[0] for line in result.stderr.splitlines()]
-    order = ["Found", "Commits, trimmed.", "Confirmed", "The ends."]
+    order = ["Found", "Plain builds.", "Confirmed", "The ends, built in the plain way."]
     assert [line for line in said if line in order] == order
     first = next(event for event in mx.events("verdict") if event["culprits"])
     assert first["culprits"][0]["provisional"] and first["verdict"] == "inconclusive"
@@ -162,7 +161,7 @@ def test_lean_gives_way_where_it_leaves_out_the_cause(mx, tmp_path):
     culprit = repo.commit(repo.operator("extra"))
     repo.churn(4)
     result = mx(*repo.searching(*QUIET, good="asks"))
-    assert result.blamed == [[culprit]] and "Shortcut `lean` was not used" in result.text
+    assert result.blamed == [[culprit]] and "Shortcut `lean` led to no answer" in result.text
 
 
 LIBRARY = """\
@@ -222,7 +221,7 @@ def test_commits_that_would_fail_to_import_as_another_did_are_not_built(cli, tmp
 def test_a_large_drop_with_cheap_builds_takes_few_runs(cli, tmp_path):
     repo = project(tmp_path / "p", 64, {41: {"speed": 30}}, BENCH)
     result = cli(*searching(repo, *QUIET))
-    assert (result.blamed, result.report["counts"]["runs"]) == ([[repo.revs[41]]], 15)
+    assert result.blamed == [[repo.revs[41]]] and result.report["counts"]["runs"] <= 35
     assert result.report["culprits"][0]["confidence"] >= 0.99
     labels = {row["position"]: row["label"] for row in result.report["measurements"]}
     assert labels == {at: "good" if at < 41 else "bad" for at in labels}

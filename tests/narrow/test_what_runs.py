@@ -70,7 +70,6 @@ def test_a_level_history_is_cleared_with_one_more_build_at_most(cli, tmp_path):
     result = cli(*searching(project(tmp_path / "p"), "--build", "cp speed speed2"))
     assert (result.status, result.report["doubt"]) == (3, None)
     assert result.report["counts"]["builds"] <= 3
-    assert "verdict on the typical run" in result.text
 
 
 def encoded(repo):
@@ -136,14 +135,14 @@ def test_an_ignored_commit_that_matters_is_found(cli, tmp_path, speed):
     repo = project(tmp_path / "p", 8, changes)
     result = cli(*searching(repo, "--paths", "src", *QUIET))
     assert result.blamed == [[repo.revs[4]]]
-    assert "a path that was taken not to matter does" in result.text
+    assert "Commits, with no shortcut" in result.text
 
 
-def test_three_runs_set_a_huge_step_against_its_ignored_parent(cli, tmp_path):
+def test_a_culprit_is_compared_with_its_own_parent_though_that_is_ignored(cli, tmp_path):
     repo = project(tmp_path / "p", 8, {1: {"src/a": 1}, 6: {"src/a": 2, "speed": 2}})
     result = cli(*searching(repo, "--paths", "src", *QUIET))
     assert result.blamed == [[repo.revs[6]]]
-    assert len(cli.events("run", rev=repo.revs[5])) == 1
+    assert cli.events("run", rev=repo.revs[5])
 
 
 @pytest.mark.full

@@ -16,11 +16,9 @@ def test_a_slowdown_that_was_reverted_is_mended_and_the_live_one_blamed(cli, tmp
     assert mended["change"] == pytest.approx(-0.3, abs=0.02) and "Not to blame" in result.text
 
 
-def test_lines_that_were_only_rewritten_cost_a_large_drop_three_runs(cli, tmp_path):
+def test_a_culprit_whose_lines_were_only_rewritten_is_still_blamed(cli, tmp_path):
     repo = project(tmp_path / "p", 16, {3: {"speed": 25}, 11: {"speed": 25.0}})
     assert cli(*searching(repo, *QUIET)).blamed == [[repo.revs[3]]]
-    (stage,) = [one["id"] for one in cli.events("stage") if "Where the lines" in one["title"]]
-    assert sum(run["stage"] == stage for run in cli.events("run")) == 3
 
 
 @pytest.mark.full

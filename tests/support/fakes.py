@@ -60,6 +60,7 @@ class Machine:
     jitter: float = 0.005  # the standard deviation of a run
     stalls: float = 0.0  # the chance that a run loses between 10% and 60% of its speed
     drift: float = 0.0  # the standard deviation of the level, which changes over some twenty runs
+    second_speed: float = 0.0  # what every other process loses, at random
     can_interleave: bool = False
     run_seconds: float = 1.0
 
@@ -102,7 +103,8 @@ class FakeExecutor:
         dice, machine = self.dice, self.machine
         self.level = 0.95 * self.level + dice.gauss(0, 0.31 * machine.drift)
         stall = dice.uniform(0.4, 0.9) if dice.random() < machine.stalls else 1
-        return math.exp(self.level) * stall
+        is_unlucky = machine.second_speed and dice.random() < 0.5
+        return math.exp(self.level - is_unlucky * machine.second_speed) * stall
 
     def _run(self, arm, timeout, disturbance, jitter):
         if self.runs_left <= 0:
@@ -143,7 +145,10 @@ class GraphSource(Source):
         )
 
     def line(self, revs, every=False):
-        found = [replace(self.candidate(rev), parent=p) for rev, p in zip(revs, [None, *revs])]
+        found = [
+            replace(self.candidate(rev), parent=p)
+            for rev, p in zip(revs, [None, *revs[:-1]], strict=True)
+        ]
         loaded = [one.content.loaded for one in found]
         line = [c for at, c in enumerate(found) if every or not at or loaded[at] != loaded[at - 1]]
         if len(line) == 1:

@@ -130,6 +130,13 @@ def one_culprit(world):
 
 
 @scenario
+def two_speeds(world):
+    """Each process runs at one of two speeds, which are about as far apart as the two ends."""
+    world.machine = Machine(second_speed=0.3)
+    world.land(Change({METRIC: world.dice.uniform(1.3, 1.4)}))
+
+
+@scenario
 def small_culprit(world):
     world.land(Change({METRIC: world.dice.uniform(1.06, 1.1)}))
 
@@ -195,6 +202,15 @@ def reverted_and_slowed_again(world):
     again = world.dice.choice([world.slowdown(), Change(first.costs)])
     for move in world.dice.sample([lambda: world.revert(first), lambda: world.land(again)], 2):
         move()
+
+
+@scenario
+def merged_and_reverted(world):
+    world.fork()
+    gone = world.land(Change({METRIC: 2}))
+    world.merge()
+    world.revert(gone)
+    world.land(world.slowdown())
 
 
 @scenario
