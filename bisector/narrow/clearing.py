@@ -149,8 +149,8 @@ def check_whole_process(task: Task, ends: Compared) -> str | None:
     return (
         f"The printed figure stays level, but the whole process takes {new:.3g} s on {bad} and "
         f"{old:.3g} s on {good}. The figure may not cover what changed, or its clock may stop "
-        "while work is still queued. Judge the whole with --metric wall, or keep to the figure with "
-        f"--metric {shlex.quote(task.metric.name)}."
+        "while work is still queued. Judge the whole with --metric wall, or keep to the figure "
+        f"with --metric {shlex.quote(task.metric.name)}."
     )
 
 

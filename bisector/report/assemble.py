@@ -40,12 +40,13 @@ class Outline(Events):
         for placed in self.of(events.Placed):
             places[placed.stage][placed.build] = placed.position
         rows = defaultdict(list)
-        for stage, positions in places.items():
-            for run in (run for build in positions for run in self.runs(build)):
-                if all(other.build in positions for other in self.rounds[run.round]):
-                    rows[stage, positions[run.build]].append(run)
-        order = list(self.stages)
-        return {key: rows[key] for key in sorted(rows, key=lambda k: (order.index(k[0]), k[1]))}
+        for stage in self.stages:
+            positions = places[stage]
+            for build in sorted(positions, key=positions.__getitem__):
+                for run in self.runs(build):
+                    if all(other.build in positions for other in self.rounds[run.round]):
+                        rows[stage, positions[build]].append(run)
+        return dict(rows)
 
     @property
     def judged(self) -> Metric:

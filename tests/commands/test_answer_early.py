@@ -31,7 +31,10 @@ def test_a_search_stopped_while_it_looks_for_the_speed_up_has_its_answer(cli, tm
     repo, go = project(tmp_path / "p", 15, changes), tmp_path / "go"
     run = f"while [ -e waits -a ! -e {tmp_path}/g? ]; do sleep 0.1; done; sh bench.sh"
     limit = ["--max-time", "30s"] if how == "--max-time" else []
-    process, path = cli.start(*searching(repo, *QUIET, *limit, run=run)), cli.out / "report.json"
+    process, path = (
+        cli.start(*searching(repo, *QUIET, *limit, "--timeout", "10m", run=run)),
+        cli.out / "report.json",
+    )
     until(lambda: path.exists() and json.loads(path.read_text())["culprits"])
     assert not json.loads(path.read_text())["finished"]
     runs = len(cli.events("run"))

@@ -152,7 +152,7 @@ def test_a_journal_that_lacks_any_one_kind_of_line_gives_no_traceback(cli, tmp_p
     cli(*searching(repo))
     journal = cli.out / "journal.jsonl"
     lines = journal.read_text().splitlines(keepends=True)
-    for kind in ("reading", "stage", "start", "done", "revisions"):
+    for kind in ("reading", "stage", "start", "placed", "labels", "revisions"):
         journal.write_text("".join(line for line in lines if json.loads(line)["event"] != kind))
         shown, resumed = cli("report", cli.out), cli("resume", cli.out)
         assert shown.status == 0 or shown.refused("lacks")
