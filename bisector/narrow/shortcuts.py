@@ -73,6 +73,8 @@ def stand_ins(
     def on_lean(lean: Lean | None) -> Iterator[Line]:
         if lean:
             note("Shortcut `lean`: the commits were built with only what the workload needs.")
+            if task.request.trust_lean:
+                note("With --trust-lean, a culprit that is found so rests on lean builds alone.")
             yield replace(on_stand_in, source=lean)
             note("Shortcut `lean` led to no answer that holds, so more was built.")
 

@@ -49,7 +49,7 @@ class Investigation:
     def run(self, on_progress: Callable[[], None] = lambda: None) -> None:
         benchmark = None
         while benchmark or not self._searches:
-            task = replace(self._task, chosen=benchmark)
+            task = replace(self._task, chosen=benchmark and replace(benchmark, is_minor=False))
             self._searches.append(Narrowing(task, self._model, self._revs, self._first_benchmark))
             while self._searches[-1].advance():
                 on_progress()

@@ -39,6 +39,7 @@ _SCALES, _STAKES = np.array([(0.25, 0.95), (1, 0.4), (1, 0.9), (2, 0.8), (4, 0.6
 _WILD_SPREADS, _WILD_MINIMUMS = 5, 4  # a wild pair's loss exceeds both the noise and the minimum
 _WILD_SCALES, _WILD_STAKES = (1, 2, 4, 8), (0.6, 0.9)
 _PAIRS_TO_EXCUSE = 60  # a wild run is taken for a stall once it is alone in this many
+_LOOKS = 8  # roughly the independent looks that are taken at the runs beside a threshold
 _FEWEST_QUIET = 0.15  # the share of pairs without a loss that makes a slowdown intermittent
 
 
@@ -83,7 +84,8 @@ class Comparison:
     @cached_property
     def worse(self) -> Flags:
         has_slow_runs = self._slow_run_odds * _RISK_SHARE_OF_SLOW_RUNS * self._shared_risk >= 1
-        return self._has_moved(1) | has_slow_runs
+        worse: Flags = self._has_moved(1) | has_slow_runs
+        return worse
 
     @cached_property
     def better(self) -> Flags:
@@ -221,5 +223,9 @@ class Comparison:
 
 def is_above(costs: Sequence[float], threshold: float, risk: float) -> bool | None:
     """Whether the typical run costs more than a fixed threshold; None if that needs more runs."""
-    status = Comparison.of([(threshold, cost) for cost in costs], 1e-9, risk).status()
-    return None if status == "undecided" else status == "worse"
+    pairs = [(threshold, cost) for cost in costs]
+    status = Comparison.of(pairs, 1e-9, risk).status()
+    # Runs keep apart from a constant far more easily than from other runs, so the interval must
+    # bear the risk of every look.
+    loss = Comparison.of(pairs, 1e-9, risk / _LOOKS).loss()
+    return None if status == "undecided" or abs(loss.size) <= loss.margin else status == "worse"

@@ -62,7 +62,8 @@ def summarise(review: Review) -> Outcome:
     for gap in review.slowdowns if ending in (None, "found", "slide") else ():
         compared, gain = review.comparison(gap), review.cancelled.get(gap)
         about = compared.confidence(), _inside(gain) if gain else []
-        slowdowns.append(Shift(*vars(compared.loss()).values(), gap[0], _inside(gap), *about))
+        loss = compared.loss()
+        slowdowns.append(Shift(loss.size, loss.margin, gap[0], _inside(gap), *about))
     suspects = _slide(review) if ending == "slide" else known_range(review)
     losses = accumulate((review.mean[gap] for gap in review.gaps), initial=0.0)
     return Outcome(

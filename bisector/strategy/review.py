@@ -26,6 +26,7 @@ _MOST_MINOR_PAIRS = 20  # on a gap with under half the largest slowdown's loss, 
 _MOST_SIZING_PAIRS = 12  # on the ends, once they no longer decide whether to search
 _PAIRS_TO_START = 3  # so that one stall and one cold first run can't start a search
 _PAIRS_TO_DISSOLVE = 12  # on a gap with much of the loss, before that is called gradual
+_PAIRS_TO_AGREE = 60  # on ends that the comparison finds to differ, and the tree doesn't
 _RESOLVED = 3  # grid steps: a smaller loss can't be told from none
 
 # Each of these is a chance that a gap holds the minimum loss.
@@ -273,6 +274,6 @@ class Review:
         elif self._is_ready and not self.open and self.ends_differ and ends not in self.gaps:
             if is_sloping:
                 return "slide"
-            if self.comparison(ends).slow_runs():  # which single pairs can't locate
+            if seen.count(ends) >= _PAIRS_TO_AGREE:  # the loss may be in only some of the runs
                 return "too_noisy"
         return "too_noisy" if is_spent else None

@@ -193,7 +193,7 @@ def search(
     while span := engine.next(Prices(build_seconds, run_seconds)):
         # A new candidate goes first, so that its build doesn't come between the two runs.
         orders[span].append(sorted(random_order(span, orders[span], dice), key=tried.__contains__))
-        costs = {}
+        costs: dict[int, float] = {}
         for index in orders[span][-1]:
             tried.add(index)
             if (value := measure(index)) is None:

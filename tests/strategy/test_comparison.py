@@ -170,4 +170,4 @@ def test_a_side_of_a_threshold_is_taken_only_when_it_is_clear(values, side):
 def test_a_value_on_the_threshold_is_seldom_given_a_side():
     costs = np.random.default_rng(0).normal(0, 0.03, (200, 15))
     sides = [any(is_above(runs[:n], 0.0, RISK) is not None for n in range(5, 16)) for runs in costs]
-    assert np.mean(sides) <= 2 * RISK  # each side has that risk
+    assert np.mean(sides) <= RISK
