@@ -78,6 +78,12 @@ class Compared:
         return np.array([one.is_minor for one in self.question.benchmarks])
 
     @cached_property
+    def worse(self) -> Flags:
+        """A minor figure counts only where no benchmark is worse, since it follows those."""
+        main = self.result.worse & ~self.is_minor
+        return main if main.any() else self.result.worse
+
+    @cached_property
     def _is_too_early_to_clear(self) -> bool:
         is_early = len(self.pairs) < PAIRS_TO_CLEAR and self.seconds < SECONDS_TO_CLEAR
         return self.question.may_clear and is_early and not self.result.worse[~self.is_minor].any()
@@ -100,7 +106,9 @@ class Compared:
         is_cleared = self.is_same | (result.better & self.question.is_two_sided)
         main = ~is_cleared & ~is_hopeless & ((count < limit) | self._is_too_early_to_clear)
         main &= ~self.is_minor & (2 * result.pairs >= count)
-        is_lone = self.is_minor & looks_worse | ~self.is_minor & looks_better & ~result.better
+        is_lone = np.where(
+            self.is_minor, looks_worse & ~self.worse.any(), looks_better & ~result.better
+        )
         due: Flags = ~result.worse & (main | is_lone & (count < min(most, _MOST_FOR_A_MINOR)))
         return due & (not self.failure) & (count < MOST_PAIRS)
 
@@ -150,9 +158,9 @@ def plain_row(metric: Metric, before: Sequence[Run], after: Sequence[Run]) -> Be
 
 
 def table(measurer: Measurer, found: Compared) -> list[BenchmarkRow]:
-    """A row for every benchmark. A minor figure has one only if it got worse."""
+    """A row for every benchmark. A minor figure has one only if it alone got worse."""
     before, after = found.runs(0), found.runs(1)
-    shown = np.flatnonzero(~found.is_minor | found.result.worse).tolist() if found.pairs else ()
+    shown = np.flatnonzero(~found.is_minor | found.worse).tolist() if found.pairs else ()
     judged = {one.name for one in found.question.benchmarks}
     others = appeared(measurer.journal, measurer.request, [*before, *after])
     others = [metric for metric in others if metric.name not in judged]
@@ -164,11 +172,11 @@ def judge(measurer: Measurer, question: Question) -> Compared:
     ordinary, interleaved = _by_kind(measurer, question)
     if not (interleaved and ordinary.due.any()) or interleaved.due.any():
         return ordinary
-    plain = ordinary.result
+    plain, lean = ordinary.result, _LEAN * (question.may_clear or question.is_two_sided)
     leans = np.where(
         interleaved.result.worse,
         plain.typical > REAL * plain.min_loss,
-        (plain.typical + _LEAN * plain.margin < plain.min_loss) & ~plain.has_lone_slow_runs,
+        (plain.typical + lean * plain.margin < plain.min_loss) & ~plain.has_lone_slow_runs,
     )
     return interleaved if (leans | ordinary.is_minor).all() else ordinary
 
@@ -207,7 +215,8 @@ def compare(
             break
         _show(measurer, found)
         is_interleaved = _wants_interleaving(measurer, question)
-        if failure := measurer.run(found.arms, required=found.arms, interleaved=is_interleaved):
+        arms, shown = found.arms, question.benchmarks[0].metric
+        if failure := measurer.run(arms, required=arms, interleaved=is_interleaved, shown=shown):
             return replace(found, failure=failure)
     ordinary, interleaved = _by_kind(measurer, question)
     if interleaved and {interleaved.status(), ordinary.status()} == {"worse", "same"}:

@@ -13,7 +13,14 @@ from bisector.core.errors import MachineFault, StartOver, UserError
 from bisector.core.events import InterleavingEnded, Run, Withdrawn
 from bisector.core.journal import Events, Journal
 from bisector.core.progress import Progress
-from bisector.core.records import DID_NOT_BUILD, DID_NOT_FINISH, DID_NOT_RUN, KILLED, LEFT_OUT
+from bisector.core.records import (
+    DID_NOT_BUILD,
+    DID_NOT_FINISH,
+    DID_NOT_RUN,
+    KILLED,
+    LEFT_OUT,
+    Metric,
+)
 from bisector.core.request import Request
 from bisector.measure.arms import Arm, CannotInterleave, Executor
 from bisector.report.figures import scaled
@@ -47,7 +54,7 @@ def time_limit(journal: Events, variant: str) -> float:
     if not (longest := max((run.seconds for run in runs if run.value), default=0.0)):
         return _FIRST_TIMEOUT
     if any(run.status == "timed_out" and run.reason != KILLED for run in runs):
-        return max(1.0, 10 * longest)
+        return max(1.0, 4 * longest)
     return max(30 * longest, min(120.0, max(10.0, 200 * longest)))
 
 
@@ -72,12 +79,18 @@ class Measurer:
                 self.journal.add(Withdrawn(run.build))
 
     def run(
-        self, arms: Sequence[Arm], *, required: Collection[Arm] = (), interleaved: bool = False
+        self,
+        arms: Sequence[Arm],
+        *,
+        required: Collection[Arm] = (),
+        interleaved: bool = False,
+        shown: Metric | None = None,
     ) -> BuildFails | None:
         """Makes a round: one run of each arm, in random order. Returns the first failure.
 
         A failed run is journalled as a skip, unless its arm is `required`. Then a failed build
         gets a second try, and nothing is remembered of it, since the user may repair the machine.
+        The terminal gets the values of `shown`, or else of the workload's first metric.
         """
         number, failures = self._next_round(), []
         order = self._shuffled(arms)
@@ -94,7 +107,7 @@ class Measurer:
                 run = replace(run, status="skipped", reason=DID_NOT_FINISH, error=late)
             if run.status != "skipped":
                 self._check_timeout(arm, run)
-                self.record(arm, run, number)
+                self.record(arm, run, number, shown)
                 continue
             failures.append(self._fail(arm, run, number, arm in required))
             if len(arms) == 2:
@@ -104,13 +117,15 @@ class Measurer:
     def _next_round(self) -> int:
         return 1 + max([0, *self.journal.rounds])
 
-    def record(self, arm: Arm, run: Run, number: int = 0) -> None:
+    def record(self, arm: Arm, run: Run, number: int = 0, shown: Metric | None = None) -> None:
         """Journals a run in that round, or else in one of its own."""
         number = number or self._next_round()
         self.journal.add(replace(run, build=arm.build, variant=arm.variant.label, round=number))
         if run.value:
             self._last_working = arm
-            result = scaled(run.value, self.journal.metric().unit if self.journal.reading() else "")
+            value = run.value_of(shown.name) if shown else None
+            metric = shown if value else next(iter(self.journal.metrics), None)
+            result = scaled(value or run.value, metric.unit if metric else "")
         elif run.status == "timed_out":
             result = run.reason or "timed out"
         else:

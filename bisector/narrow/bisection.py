@@ -32,6 +32,7 @@ Observation = tuple[Span, tuple[float, float]] | int
 
 _PAIRS_BEFORE_A_LOOK = 6  # on ends that look worse, after which the strategy may try the middle
 _WORTH_TELLING = 1 / 8  # of the ends' loss: a smaller regression may yet prove part of a slide
+_WEIGHT_OF_TWO_HANGS = 4  # in pairs: more of them would only time out again
 _SLOW_RUNS_A_BATCH, _LARGEST_BATCH = 3, 60  # so that nineteen batches in twenty have a slow run
 
 
@@ -161,11 +162,8 @@ class Bisection:
         return self._ends.is_interleaved, min(batch, _LARGEST_BATCH)
 
     def _observations(self) -> Iterator[Observation]:
-        benchmark, positions, (is_interleaved, batch) = (
-            self._task.benchmark,
-            self._positions,
-            self._way(),
-        )
+        benchmark, positions = self._task.benchmark, self._positions
+        is_interleaved, batch = self._way()
         runs = [run for run in self._journal.of(Run) if run.build in positions]
         costs = costs_of(runs, [benchmark])[:, 0].tolist()
         ends, can_interleave = (0, len(self._line.arms) - 1), self._task.measurer.can_interleave()
@@ -182,7 +180,9 @@ class Bisection:
                     batches[span].append([both[at] for at in span])
                     if len(batches[span]) == batch:
                         old, new = map(max, zip(*batches.pop(span), strict=True))
-                        yield span, (-old, -new) if benchmark.seeks_fix else (old, new)
+                        have_hung = not any(one.value for one in self._journal.rounds[run.round])
+                        pair = (-old, -new) if benchmark.seeks_fix else (old, new)
+                        yield from [(span, pair)] * (_WEIGHT_OF_TWO_HANGS if have_hung else 1)
 
     def _synced(self) -> Search:
         """The strategy, told all that the journal has. It starts anew if that has changed."""
@@ -207,7 +207,7 @@ class Bisection:
                 return self._task.measurer.record(self._line.arms[position], skip)
         for _ in range(batch):
             if failure := self._task.measurer.run(
-                arms, required=self._line.ends, interleaved=is_interleaved
+                arms, required=self._line.ends, interleaved=is_interleaved, shown=self._task.metric
             ):
                 self._failure = failure if failure.arm in self._line.ends else None
                 return None

@@ -4,7 +4,7 @@ One metric is a suite of one. The worst benchmark is narrowed first. Another get
 own only if the culprits that are known by then don't explain it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -33,6 +33,16 @@ class Culprit:
     part: Part
     breakdown: Breakdown
     benchmarks: list[BenchmarkChange] = field(default_factory=list)
+
+
+def _changes(found: Compared, backwards: bool) -> list[BenchmarkChange]:
+    """Of the benchmarks that are worse across a culprit, with the largest loss first."""
+    changes, places = [], np.flatnonzero(found.result.worse & ~found.is_minor).tolist()
+    for at in sorted(places, key=lambda at: -found.result.typical[at]):
+        benchmark, loss = found.question.benchmarks[at], found.result.loss(at)
+        change = benchmark.change(replace(loss, size=-loss.size) if backwards else loss)
+        changes.append(BenchmarkChange(name=benchmark.name, change=change.change))
+    return changes
 
 
 class Investigation:
@@ -140,50 +150,39 @@ class Investigation:
         return ends
 
     def _next_benchmark(self) -> Benchmark | None:
-        """Notes which culprit made which benchmark worse, and gives the worst that is left."""
+        """The worst of those whose loss the known culprits don't explain."""
         if len(self._benchmarks) == 1 or self._task.request.threshold is not None:
             return None
         ends, breakdowns = self._ends(), self.breakdowns()
         searched = {one.benchmark.name for one in breakdowns}
-        left = [
-            at
-            for at in np.flatnonzero(ends.result.worse).tolist()
-            if self._benchmarks[at].name not in searched
-        ]
-        if not (worse := [self._benchmarks[at] for at in left]):
+        places = np.flatnonzero(ends.worse).tolist()
+        if not (places := [at for at in places if self._benchmarks[at].name not in searched]):
             return None
-
-        def between(before: Arm, after: Arm, benchmarks: list[Benchmark]) -> Compared:
-            question = Question(before, after, benchmarks, most_pairs=_MOST_PAIRS_TO_ATTRIBUTE)
-            return compare(self._task.measurer, question)
-
-        whole = np.array([ends.result.loss(at).size for at in left])
-        rest, noise = whole.copy(), ends.result.margin[left]
-        for culprit in self.culprits(breakdowns):
-            regression, changes = culprit.part.regression, []
-            found = between(*regression.arms, worse).result
-            for at in sorted(
-                np.flatnonzero(found.worse).tolist(), key=lambda at: -found.typical[at]
-            ):
-                loss = found.loss(at)
+        worse = [self._benchmarks[at] for at in places]
+        whole = np.array([ends.result.loss(at).size for at in places])
+        rest, noise, hangs = whole.copy(), ends.result.margin[places], False
+        for regression in (one.part.regression for one in self.culprits(breakdowns)):
+            found = self._between(regression.arms, worse)
+            self._beside[regression.sides] = _changes(found, regression.backwards)
+            # A hang explains every benchmark, whatever the size of its loss.
+            hangs |= bool(found.pairs) and not found.runs(1)
+            for at in np.flatnonzero(found.result.worse).tolist():
+                loss = found.result.loss(at)
                 rest[at], noise[at] = rest[at] - loss.size, np.hypot(noise[at], loss.margin)
-                change = worse[at].change(
-                    replace(loss, size=-loss.size) if regression.backwards else loss
-                )
-                changes += [BenchmarkChange(name=worse[at].name, change=change.change)] * (
-                    not worse[at].is_minor
-                )
-            self._beside[regression.sides] = changes
-        is_left = (abs(rest) > np.maximum([one.min_loss for one in worse], noise)) | (
-            abs(rest) > whole / 2
-        )
-        for arms in (
-            arms for s in self._searches for one in s.root.walk() for arms in one.undoings
-        ):
-            # A fix there may hide another slowdown, so one of half the loss must be ruled out.
-            halves = [replace(b, min_loss=size / 2) for b, size in zip(worse, whole, strict=True)]
-            is_left |= ~between(arms[1], arms[0], halves).result.not_worse
-        return worse[np.argmax(np.where(is_left, whole, -1))] if is_left.any() else None
+        is_left = abs(rest) > np.maximum([one.min_loss for one in worse], noise)
+        is_left |= abs(rest) > whole / 2
+        # Where a culprit was undone, a fix may hide another slowdown. Half the loss is ruled out.
+        halves = [replace(b, min_loss=size / 2) for b, size in zip(worse, whole, strict=True)]
+        for one in (one for search in self._searches for one in search.root.walk()):
+            for arms in one.undoings:
+                is_left |= ~self._between(arms[::-1], halves).result.not_worse
+        if hangs or not is_left.any():
+            return None
+        return worse[np.argmax(np.where(is_left, whole, -1))]
+
+    def _between(self, arms: Sequence[Arm], benchmarks: list[Benchmark]) -> Compared:
+        question = Question(arms[0], arms[1], benchmarks, _MOST_PAIRS_TO_ATTRIBUTE)
+        return compare(self._task.measurer, question)
 
     def _against_clearing(self) -> str:
         search, ends = self._searches[0], self._ends()

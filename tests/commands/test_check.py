@@ -86,7 +86,7 @@ def test_naming_head_says_what_is_left_out(cli, tmp_path):
     for name in ("speed", "README.md", "work"):
         (repo.path / name).write_text("100")
     notes = cli(*searching(repo, "--evidence", "none", "--ignore", "work")).report["notes"]
-    assert any("without the uncommitted changes to README.md, speed. " in note for note in notes)
+    assert any("without the uncommitted changes to speed, README.md. " in note for note in notes)
 
 
 @pytest.mark.full

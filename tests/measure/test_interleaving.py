@@ -20,6 +20,16 @@ from bisector.runners.base import Job
 from bisector.runners.local import LocalRunner
 
 QUIET = ["--evidence", "none", "--min-change", "20%"]
+BUILT_IN = [
+    "--builds",
+    "wheels",
+    "--workload",
+    "op",
+    "--param",
+    "seconds=0.2",
+    "--pairing",
+    "turns",
+]
 STEPS = [sys.executable, str(assets.WORKLOADS / "site/_mxbisect_step.py"), "steps.py"]
 STEP = """\
 import os, threading, time
@@ -75,7 +85,7 @@ def flags(cli, repo, steps, *more):
 def test_a_file_that_defines_step_is_interleaved_each_side_with_its_own_files(cli, repo):
     result = cli(*flags(cli, repo, STEP, "--pairing", "turns"))
     assert result.blamed == [[repo.revs[3]]] and len(interleaved(cli)) >= 10
-    assert result.report["metric"]["unit"] == "steps/s"
+    assert [row["unit"] for row in result.report["benchmarks"]] == ["steps/s"]
     # A thread of the side that waits would have ticked every 2 ms.
     logs = [
         sorted(map(float, log.read_text().split())) for log in (cli.out / "work/data").iterdir()
@@ -86,17 +96,7 @@ def test_a_file_that_defines_step_is_interleaved_each_side_with_its_own_files(cl
 
 @pytest.mark.full
 def test_a_built_in_workload_is_interleaved_in_a_comparison(mx, runner):
-    more = [
-        "--builds",
-        "wheels",
-        "--workload",
-        "op",
-        "--param",
-        "seconds=0.2",
-        "--pairing",
-        "turns",
-    ]
-    result = mx("compare", "1.9.1", "1.9.1", *more, *runner)
+    result = mx("compare", "1.9.1", "1.9.1", *BUILT_IN, *runner)
     assert interleaved(mx) and abs(result.report["measurements"][1]["versus"]["change"]) < 0.2
 
 
@@ -130,21 +130,21 @@ def test_only_steps_are_interleaved_and_only_if_that_is_allowed(cli, repo):
 
 @pytest.mark.full
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_no_stopped_process_is_left_behind(cli, repo, runner, number):
+def test_no_stopped_process_is_left_behind(mx, runner, number):
     def ours():
         every = psutil.process_iter(["environ", "status"])
-        data = str(cli.out / "work/data")
+        data = str(mx.out / "work/data")
         return [p for p in every if (p.info["environ"] or {}).get("MXBISECT_DATA") == data]
 
     def stopped():
         return [process for process in ours() if process.info["status"] == "stopped"]
 
-    process = cli.start(*flags(cli, repo, STEP, *runner, "--pairing", "turns"))
-    until(lambda: interleaved(cli) and stopped())
+    process = mx.start("compare", "1.9.1", "1.9.1", *BUILT_IN, *runner)
+    until(lambda: interleaved(mx) and stopped())
     os.kill(process.pid, number)
-    cli.finish(process)
+    mx.finish(process)
     until(lambda: not stopped(), seconds=20)
-    assert cli("resume", cli.out, "--max-time", "1s").status in (0, 4)
+    assert mx("resume", mx.out, "--max-time", "1s").status in (0, 4)
 
 
 STEPPER = """\
