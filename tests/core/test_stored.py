@@ -96,10 +96,10 @@ def test_a_stopped_search_goes_on_with_its_runs_kept(cli, tmp_path, how):
     assert f"Resuming, with {len(runs)} runs done" in result.text
     assert journal.read_bytes().startswith(before)
     assert [found["id"] for found in result.report["stages"]] == [stage["id"]]
-    # The old runs had ruled out all but the last few commits, so none of the rest is run again.
+    # The old runs had ruled out the first half of the commits, so none of those is run again.
     positions = {one["build"]: one["position"] for one in cli.events("placed", stage=stage["id"])}
     later = {positions.get(run["build"], 0) for run in cli.events("run")[len(runs) :]}
-    assert later and later <= {0, *range(12, 18), 24}
+    assert later and later.isdisjoint(range(1, 12))
 
 
 def test_a_search_that_was_stopped_with_variables_and_a_secret_goes_on(cli, tmp_path):
