@@ -103,7 +103,7 @@ def exported(folder: str) -> list[str]:
 
 
 def versus(name: str, pairing: str, *params: str) -> list[float]:
-    flags = ["--workload", name, "--pairing", pairing, "--rounds", "4", "--confidence", "0.95"]
+    flags = ["--workload", name, "--pairing", pairing, "--confidence", "0.95"]
     report, _ = timed("compare", "1.5.1", "1.9.1", *flags, *params, *WHEELS)
     found = report["measurements"][1]["versus"]
     return [found["change"], *found["interval"]]
@@ -113,7 +113,7 @@ def ratios(options: argparse.Namespace) -> None:
     for name in options.workload or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
             params = exported(folder) if name == "model" else []
-            found = [versus(name, pairing, *params) for pairing in ("auto", "runs")]
+            found = [versus(name, pairing, *params) for pairing in ("turns", "runs")]
         (low, high), (least, most) = (one[1:] for one in found)
         shown = "; ".join("{:+.0%} ({:+.0%} to {:+.0%})".format(*one) for one in found)
         agree = low <= most and least <= high

@@ -24,6 +24,7 @@ from bisector.measure.comparing import (
 )
 from bisector.measure.rounds import BuildFails
 from bisector.narrow import clearing, dependence, same_work
+from bisector.narrow.benchmark_files import listed
 from bisector.narrow.task import Task
 from bisector.report.shape import Report
 from bisector.strategy.verdict import decide
@@ -95,7 +96,7 @@ def run(plan: Plan, task: Task) -> None:
             _add_row(task, said, str(at), found.get(at) or rows[at], benchmarks)
         if request.command == "compare" and len(said.tables) == 2:
             said.benchmarks = [*said.tables.values()][1]
-        doubts = list(filter(None, (_doubt(task, one) for one in found.values())))
+        doubts = [*_hangs(task, rows), *filter(None, (_doubt(task, one) for one in found.values()))]
         said.doubt = " ".join(doubts[:_MOST_DOUBTS]) or _all_alike(task, rows, said)
     journal.add(said)
 
@@ -141,7 +142,8 @@ def _compare(task: Task, before: Arm, after: Arm, benchmarks: list[Benchmark]) -
     question = Question(before, after, judged, _MOST_PAIRS, is_two_sided=True)
     if task.request.rounds:
         return judge(task.measurer, replace(question, is_sequential=False))
-    return compare(task.measurer, question)
+    task.note_slow_runs(found := compare(task.measurer, replace(question, may_clear=True)))
+    return found
 
 
 def _most_moved(benchmarks: list[Benchmark], found: Sequence[Compared]) -> Benchmark:
@@ -191,6 +193,18 @@ def lacks_a_revision(report: Report) -> bool:
 def _are_versions(arms: Sequence[Arm]) -> bool:
     """Whether these differ in nothing but the revision."""
     return all(arm.variant == arms[0].variant and arm.candidate.kind != "command" for arm in arms)
+
+
+def _hangs(task: Task, rows: Sequence[Arm]) -> list[str]:
+    """A sentence on the rows that have no value because they never finish, if there are any."""
+    hung = [
+        arm.candidate.name
+        for arm in rows
+        if {run.status for run in task.journal.runs(arm.build)} == {"timed_out"}
+    ]
+    return (
+        [f"Every run of {listed(hung)} timed out, which is a very large slowdown."] if hung else []
+    )
 
 
 def _doubt(task: Task, found: Compared) -> str | None:

@@ -18,7 +18,7 @@ from bisector.history import fate
 from bisector.narrow import benchmark_files
 from bisector.narrow.breakdown import Breakdown, Part
 from bisector.narrow.lines import Regression
-from bisector.narrow.ranges import Undone
+from bisector.narrow.ranges import Reversed
 from bisector.narrow.suite import Culprit, Investigation
 from bisector.narrow.task import Task
 from bisector.strategy.intervals import Loss
@@ -91,6 +91,10 @@ class Recorder:
         part, regression = culprit.part, culprit.part.regression
         among = part.ruling.among or regression.among
         candidates = [one.blame for one in among if one.blame]
+        if regression.commit and not part.is_narrowed:  # a merge, whose branch was being searched
+            history = self._task.about(regression.line.project).project.history
+            branches = history.branches(regression.commit, regression.span[0])
+            candidates[:0] = [rev for branch in branches for rev in branch[1:]]
         blame = Blame(
             last_good=among[0].parent or regression.before.rev,
             first_bad=candidates[-1],
@@ -123,7 +127,7 @@ def _add_history(task: Task, part: Part, blame: Blame) -> None:
     repo, history, regression = task.project.repo, task.project.history, part.regression
     rev, tip = blame.first_bad, regression.tip.rev
     blame.releases = repo.releases_with(rev, *task.request.names, blame.package or "")
-    blame.parents = repo.parents(blame.candidates[0])
+    blame.parents = repo.parents(blame.candidates[0]) if part.is_narrowed else [blame.last_good]
     changed = benchmark_files.changed_by(task, regression)
     blame.changes_benchmark = list(filter(benchmark_files.is_benchmark, changed))
     with suppress(Failure):  # a partial clone may lack what these read
@@ -152,7 +156,7 @@ def _account(breakdown: Breakdown) -> list[AccountPart]:
     return account
 
 
-def _undone(regression: Regression, ruling: Undone) -> MendedStep:
+def _undone(regression: Regression, ruling: Reversed) -> MendedStep:
     is_named = len(ruling.speed_up.among) == 1 and not ruling.came_first
     return MendedStep(
         first_bad=regression.span[1],

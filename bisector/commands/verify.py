@@ -100,6 +100,7 @@ def run(plan: Plan, task: Task) -> None:
     benchmarks, rows = list(found.question.benchmarks), table(task.measurer, found)
     at = next((at for at, one in enumerate(benchmarks) if one.name == largest), 0)
     task = task.about(None, benchmarks[at])
+    task.note_slow_runs(found)
     won = recovery.of(search, rows, _gains(task, line, found, lost), plan.revs[2])
     is_slower, doubt = any(row["status"] == "slower" for row in rows), None
     if not is_slower:

@@ -21,6 +21,7 @@ from bisector.projects.built_in import WALL
 from bisector.reading.reading import BARE_TIME
 from bisector.strategy.comparison import REAL, Comparison, Status, is_above
 from bisector.strategy.intervals import MOST_PAIRS, Flags, Loss
+from bisector.strategy.threshold import MOST_RUNS_AT_A_THRESHOLD
 
 Pair = tuple[Run, Run]
 
@@ -30,7 +31,6 @@ _MOST_BESIDE_A_LOSS = 40  # pairs, for a benchmark that looks level while anothe
 _MOST_FOR_A_MINOR = 16  # for a minor figure that looks worse, or any that looks better
 _PAIRS_TO_GIVE_UP = 40  # after which a benchmark that would need far more than the most gets none
 _ORDINARY_PAIRS = 3  # before any is interleaved
-_MOST_RUNS_AGAINST_A_THRESHOLD = 15
 _LEAN = 1 / 3  # of the margin of ordinary pairs, which is about a standard error
 _STEADY = ("throughput", "latency", "latency_p95", "data_wait", "compute")  # measured by steps
 _START_UP = 0.005  # seconds by which two processes may differ, whatever they do
@@ -101,15 +101,17 @@ class Compared:
         result, count, most = self.result, len(self.pairs), self.question.most_pairs
         looks_worse, looks_better = (sign * result.typical >= result.min_loss for sign in (1, -1))
         limit = np.where(looks_worse | ~result.worse.any(), most, min(most, _MOST_BESIDE_A_LOSS))
+        if self.question.may_clear:
+            limit[result.has_lone_slow_runs] = MOST_PAIRS
         is_hopeless = (count >= _PAIRS_TO_GIVE_UP) & (result.pairs_needed > 3 * limit)
         is_hopeless &= ~result.has_lone_slow_runs  # which that estimate takes for noise
         is_cleared = self.is_same | (result.better & self.question.is_two_sided)
         main = ~is_cleared & ~is_hopeless & ((count < limit) | self._is_too_early_to_clear)
         main &= ~self.is_minor & (2 * result.pairs >= count)
-        is_lone = np.where(
+        looks_moved = np.where(
             self.is_minor, looks_worse & ~self.worse.any(), looks_better & ~result.better
         )
-        due: Flags = ~result.worse & (main | is_lone & (count < min(most, _MOST_FOR_A_MINOR)))
+        due: Flags = ~result.worse & (main | looks_moved & (count < min(most, _MOST_FOR_A_MINOR)))
         return due & (not self.failure) & (count < MOST_PAIRS)
 
     def status(self, at: int = 0) -> Status:
@@ -172,7 +174,7 @@ def judge(measurer: Measurer, question: Question) -> Compared:
     ordinary, interleaved = _by_kind(measurer, question)
     if not (interleaved and ordinary.due.any()) or interleaved.due.any():
         return ordinary
-    plain, lean = ordinary.result, _LEAN * (question.may_clear or question.is_two_sided)
+    plain, lean = ordinary.result, _LEAN * question.may_clear
     leans = np.where(
         interleaved.result.worse,
         plain.typical > REAL * plain.min_loss,
@@ -275,7 +277,7 @@ def side_of_threshold(measurer: Measurer, arm: Arm, threshold: float) -> bool | 
 
     Returns None if it fails, or stays too near that value.
     """
-    for _ in range(_MOST_RUNS_AGAINST_A_THRESHOLD):
+    for _ in range(MOST_RUNS_AT_A_THRESHOLD):
         if measurer.run([arm]):
             return None
         sign = -1 if measurer.journal.metric().higher_is_better else 1

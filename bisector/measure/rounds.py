@@ -27,6 +27,7 @@ from bisector.report.figures import scaled
 from bisector.strategy.comparison import random_order
 
 _FIRST_TIMEOUT = 3600.0  # seconds, while nothing says how long a run takes
+_SHORT_TIMEOUTS = 3  # of one build, which is fewer than it takes to blame that
 _EASILY = 1.5  # a time limit must be this many times what the first build needs
 
 
@@ -44,18 +45,24 @@ class BuildFails(UserError):
         super().__init__(f"The end {self.cause}\n\n{tail}\n\n{advice}The whole log is {log}")
 
 
-def time_limit(journal: Events, variant: str) -> float:
+def time_limit(journal: Events, arm: Arm) -> float:
     """The seconds after which a run is taken to hang, unless the user has set a limit.
 
-    Until one has hung, a run gets long enough to measure a very large slowdown. After that, more
-    waiting would tell nothing new.
+    A run gets long enough to measure a very large slowdown. Once one has hung, others get less.
+    That is a shortcut, so a build that keeps timing out gets the full time once before its blame.
     """
-    runs = [run for run in journal.of(Run) if run.variant == variant] or journal.of(Run)
+    runs = [run for run in journal.of(Run) if run.variant == arm.variant.label] or journal.of(Run)
     if not (longest := max((run.seconds for run in runs if run.value), default=0.0)):
         return _FIRST_TIMEOUT
-    if any(run.status == "timed_out" and run.reason != KILLED for run in runs):
-        return max(1.0, 4 * longest)
-    return max(30 * longest, min(120.0, max(10.0, 200 * longest)))
+    full = max(30 * longest, min(120.0, max(10.0, 200 * longest)))
+    short = max(1.0, 4 * longest)
+    own = [run.seconds for run in journal.runs(arm.build) if _has_hung(run)]
+    is_due = len(own) >= _SHORT_TIMEOUTS and max(own) < 2 * short
+    return short if any(map(_has_hung, runs)) and not is_due else full
+
+
+def _has_hung(run: Run) -> bool:
+    return run.status == "timed_out" and run.reason != KILLED
 
 
 @dataclass
@@ -72,8 +79,7 @@ class Measurer:
         self._orders: dict[frozenset[str], list[list[str]]] = defaultdict(list)
         self._last_working: Arm | None = None
         for run in list(self.journal.of(Run)):
-            had_less_time = run.status == "timed_out" and run.reason != KILLED
-            had_less_time &= run.seconds < (self.request.timeout or 0)
+            had_less_time = _has_hung(run) and run.seconds < (self.request.timeout or 0)
             is_retried = run.status == "skipped" and (self.request.retry or run.reason == LEFT_OUT)
             if (had_less_time or is_retried) and run in self.journal.runs(run.build):
                 self.journal.add(Withdrawn(run.build))
@@ -192,11 +198,15 @@ class Measurer:
                 raise BuildFails(self.journal, arm, run)
 
     def _timeout(self, arm: Arm) -> float:
-        return self.request.timeout or time_limit(self.journal, arm.variant.label)
+        return self.request.timeout or time_limit(self.journal, arm)
 
     def _check_timeout(self, arm: Arm, run: Run) -> None:
         """A timeout means "very slow" only if the first build, which is the good end, is quick."""
-        if run.reason == KILLED:
+        if run.value and not self.request.timeout:  # it may show that earlier limits were too short
+            hung = (one for one in self.journal.of(Run) if _has_hung(one))
+            for build in {one.build for one in hung if one.seconds < _EASILY * run.seconds}:
+                self.journal.add(Withdrawn(build))
+        elif run.reason == KILLED:
             self._check_machine(arm)
         elif run.status == "timed_out":
             first = next((one.build for one in self.journal.of(Run) if one.value), "")

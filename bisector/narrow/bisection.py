@@ -139,9 +139,9 @@ class Bisection:
             edges = {at for one in culprits for at in (one.candidates[0], one.candidates[-1] - 1)}
             return any(measurer.try_again(self._line.arms[at]) for at in sorted(edges))
         # The strategy has found nothing, but a slowdown may still be in a few of the runs.
-        before, self._ends = self._way(), compare(measurer, self._question)
+        batch, self._ends = self._batch, compare(measurer, self._question)
         return self._ends.status() == "worse" and (
-            self._way() != before or bool(self._synced().next(prices))
+            self._batch != batch or bool(self._synced().next(prices))
         )
 
     def _is_worth_a_search(self, ends: Compared) -> bool:
@@ -151,19 +151,23 @@ class Bisection:
         looks_worse = looks_worse and ends.result.typical[0] >= ends.result.min_loss[0]
         return ends.status() == "worse" or bool(looks_worse and ends.due.any())
 
-    def _way(self) -> tuple[bool, int]:
-        """Whether the ends needed interleaving; and how many pairs make one observation.
+    @property
+    def _is_interleaved(self) -> bool:
+        """Whether the ends needed that."""
+        return bool(self._ends and self._ends.is_interleaved)
 
-        Where only some runs are slow, a build is judged by the slowest of a batch of runs.
-        """
+    @property
+    def _batch(self) -> int:
+        """The pairs that make one observation. Where only some runs are slow, a build is judged by
+        the slowest of several runs."""
         if not (self._ends and (slow := self._ends.result.slow_runs())):
-            return bool(self._ends and self._ends.is_interleaved), 1
+            return 1
         batch = math.ceil(_SLOW_RUNS_A_BATCH / max(slow["after"] - slow["before"], 1e-9))
-        return self._ends.is_interleaved, min(batch, _LARGEST_BATCH)
+        return min(batch, _LARGEST_BATCH)
 
     def _observations(self) -> Iterator[Observation]:
         benchmark, positions = self._task.benchmark, self._positions
-        is_interleaved, batch = self._way()
+        is_interleaved, batch = self._is_interleaved, self._batch
         runs = [run for run in self._journal.of(Run) if run.build in positions]
         costs = costs_of(runs, [benchmark])[:, 0].tolist()
         ends, can_interleave = (0, len(self._line.arms) - 1), self._task.measurer.can_interleave()
@@ -195,17 +199,17 @@ class Bisection:
             self._search.guide(self._weights or ())
         for one in observations[len(self._told) :]:
             self._search.skip(one) if isinstance(one, int) else self._search.tell(
-                *one, self._way()[0]
+                *one, self._is_interleaved
             )
         self._told = observations
         return self._search
 
     def _measure(self, span: Span) -> None:
-        arms, (is_interleaved, batch) = [self._line.arms[at] for at in span], self._way()
+        arms, is_interleaved = [self._line.arms[at] for at in span], self._is_interleaved
         for position in span:
             if skip := self._without_running(position):
                 return self._task.measurer.record(self._line.arms[position], skip)
-        for _ in range(batch):
+        for _ in range(self._batch):
             if failure := self._task.measurer.run(
                 arms, required=self._line.ends, interleaved=is_interleaved, shown=self._task.metric
             ):
@@ -331,7 +335,7 @@ class Bisection:
             self._label(outcome)
         return Findings(
             ending if self._is_over else None,
-            ends.loss() if self._way()[1] > 1 else outcome.ends or ends.loss(),
+            ends.loss() if self._batch > 1 else outcome.ends or ends.loss(),
             regressions if self._is_over else self._settled(regressions, outcome),
             list(speed_ups.values()),
             list(map(self._regression, outcome.slides)),
@@ -342,16 +346,19 @@ class Bisection:
     def _regression(self, shift: Shift) -> Regression:
         task, line, low, high = self._task, self._line, shift.last_good, shift.candidates[-1]
         loss, slow_runs = Loss(shift.size, shift.margin), None
-        if self._way()[1] > 1 and shift.confidence:  # the strategy has seen only the slowest runs
-            runs = judge(task.measurer, Question(line.arms[low], line.arms[high], [task.benchmark]))
-            loss, slow_runs = runs.loss() or loss, runs.result.slow_runs()
+        if self._ends and self._batch > 1 and shift.confidence:
+            # The strategy has seen only the slowest runs. Until the two sides have had enough
+            # pairs to show their mean costs, those of the ends stand in.
+            own = judge(task.measurer, Question(line.arms[low], line.arms[high], [task.benchmark]))
+            shown = own.result if own.status() == "worse" else self._ends.result
+            loss, slow_runs = shown.loss(), shown.slow_runs()
         found = regression(task, line, low, high, loss)
         return replace(found, stage=self.stage, confidence=shift.confidence, slow_runs=slow_runs)
 
     def _settled(self, regressions: list[Regression], outcome: Outcome) -> list[Regression]:
         """Those that further runs are unlikely to move. One that was shown stays while it is tried
         again, as happens when another comes to share its risk."""
-        least = _WORTH_TELLING * outcome.ends.size if outcome.ends and self._way()[1] == 1 else 0.0
+        least = _WORTH_TELLING * outcome.ends.size if outcome.ends and self._batch == 1 else 0.0
         self._shown = {
             span: one for span, one in self._shown.items() if self._synced().is_likely(span)
         }
@@ -364,15 +371,12 @@ class Bisection:
         """A build is bad if it has lost against the good end, by both its pairs and its median."""
         task, arms = self._task, self._line.arms
         limit = min([self._min_loss, *(one.size / 2 for one in outcome.culprits)])
-        good, labels = task.median(arms[0]) or 0.0, []
+        good, sign, labels = task.median(arms[0]) or 0.0, task.benchmark.sign, []
         for position, loss in sorted(outcome.losses.items()):
             own = task.median(arms[position])
-            if (
-                loss <= limit
-                or not own
-                or self._way()[1] > 1
-                or task.benchmark.sign * (own - good) > 0
-            ):
+            if self._settings.threshold is not None and outcome.culprits:
+                labels.append((position, position >= outcome.culprits[0].candidates[-1]))
+            elif loss <= limit or not own or self._batch > 1 or sign * (own - good) > 0:
                 labels.append((position, loss > limit))
         earlier = [one.is_bad for one in self._journal.of(Labelled) if one.stage == self.stage]
         if earlier[-1:] != [labels]:
@@ -382,13 +386,8 @@ class Bisection:
                 "The machine's speed drifted across the fixed threshold during the search, so "
                 "builds were judged against the ones run beside them."
             )
-        for run in (
-            run
-            for one in outcome.culprits
-            for run in self._journal.runs(arms[one.candidates[-1]].build)
-        ):
-            if run.status == "timed_out":
-                what = "were killed for memory" if run.reason == KILLED else "timed out"
-                self._journal.note(
-                    f"Some runs {what}, so the change is at least as large as is shown."
-                )
+        for culprit in outcome.culprits:
+            for run in self._journal.runs(arms[culprit.candidates[-1]].build):
+                if run.status == "timed_out":
+                    what = "were killed for memory" if run.reason == KILLED else "timed out"
+                    self._journal.note(f"Some runs {what}, so any size shown is a lower bound.")

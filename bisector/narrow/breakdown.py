@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from bisector.core.records import PartKind
 from bisector.measure.benchmarks import Benchmark
 from bisector.narrow.lines import Findings, Regression
-from bisector.narrow.ranges import Blamed, Doubted, Range, Undone
+from bisector.narrow.ranges import Blamed, Doubted, Range, Reversed
 from bisector.strategy.intervals import Loss
 
 _ALL_UNDONE = "The only slowdown that was found is gone by the bad end, and no other stands out."
@@ -44,7 +44,7 @@ class Breakdown:
         self.undone = [
             (one.regression, one.ruling)
             for one in self._ranges
-            if one.regression and isinstance(one.ruling, Undone)
+            if one.regression and isinstance(one.ruling, Reversed)
         ]
         parts = list({part.regression.sides: part for part in self._parts(root)[::-1]}.values())[
             ::-1
@@ -62,7 +62,7 @@ class Breakdown:
     def _parts(self, outer: Range) -> list[Part]:
         """Those of a range, in the order of the line."""
         own, ruling, found = outer.regression, outer.ruling, outer.found
-        rulings = (one.ruling for one in outer.walk() if isinstance(one.ruling, Blamed | Undone))
+        rulings = (one.ruling for one in outer.walk() if isinstance(one.ruling, Blamed | Reversed))
         gains = [
             one.speed_up for one in rulings if one.speed_up and one.speed_up.line is outer.line
         ]
@@ -136,7 +136,9 @@ class Breakdown:
         """Where there is no culprit: the range that the search got furthest into, and what is
         known of it."""
         slides = (one for one in self._ranges if one.found.slides)
-        others = (one for one in self._ranges if not (one.inner or isinstance(one.ruling, Undone)))
+        others = (
+            one for one in self._ranges if not (one.inner or isinstance(one.ruling, Reversed))
+        )
         doubted = (one for one in self._ranges if isinstance(one.ruling, Doubted))
         best = next(doubted, None) or next(slides, None) or next(others, self.root)
         span = best.regression.span if best.regression else ()

@@ -14,7 +14,7 @@ from bisector.measure.rounds import BuildFails
 from bisector.narrow import checks, refining, shortcuts, undone
 from bisector.narrow.bisection import Bisection
 from bisector.narrow.lines import Findings, Line
-from bisector.narrow.ranges import Blamed, Doubted, Range, Refuted, Ruling, Undone
+from bisector.narrow.ranges import Blamed, Doubted, Range, Refuted, Reversed, Ruling
 from bisector.narrow.task import Task
 
 
@@ -95,7 +95,7 @@ class Narrowing:
         """Whether the line that has just been searched to its end is the answer for the range."""
         assert one.line
         rulings = [inner.ruling for inner in one.walk()]
-        has_answer = any(isinstance(ruling, Blamed | Undone) for ruling in rulings)
+        has_answer = any(isinstance(ruling, Blamed | Reversed) for ruling in rulings)
         if one.line.real:
             return has_answer and (
                 bool(one.regression) or shortcuts.holds_on_real_ends(self.task, one)

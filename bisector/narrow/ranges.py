@@ -21,7 +21,7 @@ class Blamed:
 
 
 @dataclass(frozen=True)
-class Undone:
+class Reversed:
     """The regression is real, but it is no difference between the ends."""
 
     speed_up: Regression
@@ -40,7 +40,7 @@ class Refuted:
     """A shortcut found the regression, and the plain experiment doesn't show it."""
 
 
-Ruling = Blamed | Undone | Doubted | Refuted
+Ruling = Blamed | Reversed | Doubted | Refuted
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from bisector.core.records import DID_NOT_BUILD
 from bisector.history.submodules import Unreachable
 from bisector.narrow import benchmark_files, packages, shortcuts, undone
 from bisector.narrow.lines import Findings, Line, Regression
-from bisector.narrow.ranges import Range, Undone
+from bisector.narrow.ranges import Range, Reversed
 from bisector.narrow.suspects import Suspects
 from bisector.narrow.task import Task
 
@@ -154,7 +154,7 @@ def _merged_branches(task: Task, outer: Range, merge: Regression) -> Iterator[Li
         branches := task.project.history.branches(merge.commit, merge.span[0])
     ):
         return
-    if isinstance(undone.by_lines(task, outer, merge), Undone):
+    if isinstance(undone.by_lines(task, outer, merge), Reversed):
         return  # and it must not become the answer if the search stops inside it
     title = f"The branch merged by {merge.after.name}"
     for branch in branches:

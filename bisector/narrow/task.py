@@ -84,6 +84,14 @@ class Task:
             self.measurer, Question(arms[0], arms[1], [benchmark], most_pairs, may_clear)
         )
 
+    def note_slow_runs(self, found: Compared) -> None:
+        """Explains a change that the medians beside it don't show."""
+        if found.pairs and any(map(found.result.slow_runs, range(len(found.question.benchmarks)))):
+            self.journal.note(
+                f"Only some runs of {found.question.after.candidate.name} are slow or fail, so its "
+                "change is that of the mean cost, which the medians don't show."
+            )
+
     def open_stage(self, title: str, arms: Sequence[Arm], name: str | None = None) -> str:
         """Has the report show the runs of a line, once they are placed in it. Returns its id."""
         first, benchmark = arms[0], self.metric.name if self.journal.reading() else ""

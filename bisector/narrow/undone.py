@@ -12,7 +12,7 @@ from bisector.history.ancestry import Undoing
 from bisector.measure.comparing import Compared
 from bisector.narrow import bisection
 from bisector.narrow.lines import Line, Regression
-from bisector.narrow.ranges import Blamed, Doubted, Range, Ruling, Undone
+from bisector.narrow.ranges import Blamed, Doubted, Range, Reversed, Ruling
 from bisector.narrow.task import Task
 
 _MOST_PAIRS = 30
@@ -39,13 +39,13 @@ def reverted(task: Task, regression: Regression, undone: str | None = None) -> C
     return task.compare(arms, min_loss, most_pairs=_MOST_PAIRS)
 
 
-def by_size(task: Task, outer: Range, regression: Regression) -> Undone | None:
+def by_size(task: Task, outer: Range, regression: Regression) -> Reversed | None:
     """A speed-up of its own size cancels it, unless that is seen to be unrelated."""
     if not (gain := regression.cancelled_by) or (
         regression.commit and _lasts(task, outer, regression, gain)
     ):
         return None
-    return Undone(gain, came_first=gain.low < regression.low)
+    return Reversed(gain, came_first=gain.low < regression.low)
 
 
 def _lasts(task: Task, outer: Range, regression: Regression, gain: Regression) -> bool:
@@ -75,7 +75,7 @@ def by_lines(task: Task, outer: Range, regression: Regression) -> Ruling | None:
             noise = min(regression.loss.margin + gain.loss.margin, most)
             if left >= max(task.benchmark.min_loss, noise):
                 return Blamed(speed_up=gain)
-            return Undone(gain, undoing.comes_first)
+            return Reversed(gain, undoing.comes_first)
         # Where its lines went and the speed stayed, something else keeps up a slowdown's cost.
         # A fix, though, is not missing from an end that has it.
         is_kept_up = status == "same" and not regression.backwards

@@ -5,13 +5,13 @@ import shlex
 
 from bisector.reading import labels
 from bisector.reading import speed_units as units
-from bisector.reading.readers import Benchmark
+from bisector.reading.readers import PrintedFigure
 from bisector.reading.reading import quoted
 
 _LISTED = 8
 
 
-def which_one(text: str, found: list[Benchmark]) -> str:
+def which_one(text: str, found: list[PrintedFigure]) -> str:
     message = f"The output has {len(found)} figures that could be the speed. Pick one:\n"
     for one in found[:_LISTED]:
         pattern = _pattern(text, one)
@@ -22,7 +22,7 @@ def which_one(text: str, found: list[Benchmark]) -> str:
     )
 
 
-def _pattern(text: str, one: Benchmark) -> str | None:
+def _pattern(text: str, one: PrintedFigure) -> str | None:
     """For --extract: its line up to the figure, after the line above if that alone is unique."""
     numbers = list(re.finditer(units.NUMBER, one.line, re.I))
     # The same digits, in whatever unit.

@@ -12,7 +12,7 @@ from bisector.core.records import Metric
 from bisector.reading import labels, suites
 from bisector.reading import speed_units as units
 from bisector.reading.asking import which_one
-from bisector.reading.readers import LAST_RESORT, Benchmark
+from bisector.reading.readers import LAST_RESORT, PrintedFigure
 from bisector.reading.reading import (
     NAMES,
     Ambiguous,
@@ -80,7 +80,7 @@ def again(text: str, form: str, metric: str | None) -> Reading:
     return _line(found, source, json.loads(detail), metric)
 
 
-def _names(found: Sequence[Benchmark]) -> dict[str, Sequence[str]]:
+def _names(found: Sequence[PrintedFigure]) -> dict[str, Sequence[str]]:
     """What else --metric may call each: `time` is a time that stands for its benchmark."""
     main = {one.unit.kind for one in found if not one.is_minor}
     return {
@@ -158,7 +158,7 @@ def _line(
         raise NoFigure(f"The run didn't print the line that gave the first run's {name}.{instead}")
     series, scale = usable[0], units.factor(usable[0].unit.name, unit) or 1.0
     value, method = steady([value * scale for value in series.values])
-    own = Benchmark(name, value, quantum=series.quantum * scale, repeats=len(series.values))
+    own = PrintedFigure(name, value, quantum=series.quantum * scale, repeats=len(series.values))
     every = suites.unmixed(found)
     others = [
         one
@@ -176,7 +176,7 @@ def _line(
     return replace(reading, lines=len(series.values))
 
 
-def _benchmarks(text: str, tool: str, found: list[Benchmark], wanted: Wanted) -> Reading:
+def _benchmarks(text: str, tool: str, found: list[PrintedFigure], wanted: Wanted) -> Reading:
     names, told = _names(found), wanted.told
     chosen = dict.fromkeys(one.name for one in found if not (one.is_minor or wanted.metrics))
     for pattern in wanted.metrics:
@@ -219,7 +219,7 @@ def _is_higher_better(unit: units.Unit, told: bool | None) -> bool:
     return not unit.is_cost if told is None else told
 
 
-def _each(printed: list[Benchmark], form: str, metric: str | None) -> Reading:
+def _each(printed: list[PrintedFigure], form: str, metric: str | None) -> Reading:
     tool, known = suites.stored(form)
     same, new = suites.matched(printed, known)
     judged = metric if metric in known else next((n for n in same if same[n].value > 0), "")
@@ -248,8 +248,8 @@ def _metrics(same: Iterable[str], known: Known) -> dict[str, Metric]:
 
 
 def _reading(
-    same: dict[str, Benchmark],
-    new: list[Benchmark],
+    same: dict[str, PrintedFigure],
+    new: list[PrintedFigure],
     metrics: dict[str, Metric],
     judged: str,
     how: str,

@@ -11,7 +11,7 @@ from typing import Any
 
 from bisector.reading import labels
 from bisector.reading import speed_units as units
-from bisector.reading.readers import LAST_RESORT, PARTIAL, READERS, Benchmark
+from bisector.reading.readers import LAST_RESORT, PARTIAL, READERS, PrintedFigure
 from bisector.reading.readers.base import numbered, without_json
 from bisector.reading.readers.chatter import without_chatter
 from bisector.reading.reading import NAMES, steady
@@ -36,7 +36,7 @@ def stored(form: str) -> tuple[str, Known]:
     return tool, known
 
 
-def from_tools(text: str) -> tuple[str, list[Benchmark]]:
+def from_tools(text: str) -> tuple[str, list[PrintedFigure]]:
     """The readers that find anything, and what they find."""
     lesser = (*PARTIAL, *LAST_RESORT)
     found = {name: list(READERS[name](text)) for name in READERS if name not in lesser}
@@ -46,14 +46,14 @@ def from_tools(text: str) -> tuple[str, list[Benchmark]]:
     return next((tried for tried in tries if tried[1]), ("", []))
 
 
-def by_reader(tool: str, text: str) -> list[Benchmark]:
+def by_reader(tool: str, text: str) -> list[PrintedFigure]:
     if tool == LINES:
         return from_series(series(text))
     found = _merged([*chain(*(READERS[name](text) for name in tool.split(_AND)))])
     return found if not found or tool in LAST_RESORT else _with_the_scripts_own(text, tool, found)
 
 
-def _with_the_scripts_own(text: str, tool: str, found: list[Benchmark]) -> list[Benchmark]:
+def _with_the_scripts_own(text: str, tool: str, found: list[PrintedFigure]) -> list[PrintedFigure]:
     """Beside a tool that the user runs for its figures, even a rate is a minor one."""
     if tool in PARTIAL:
         own = by_reader(LINES, without(text, tool, found))
@@ -67,11 +67,11 @@ def _with_the_scripts_own(text: str, tool: str, found: list[Benchmark]) -> list[
     return found + [one for one in own if one.unit.kind != "number" and one.name not in taken]
 
 
-def _merged(found: list[Benchmark]) -> list[Benchmark]:
+def _merged(found: list[PrintedFigure]) -> list[PrintedFigure]:
     """Repetitions become their median, and each benchmark gets the first name that is its own."""
     if len({one.name for one in found}) == len(found):
         return found
-    groups: dict[str, list[Benchmark]] = {}
+    groups: dict[str, list[PrintedFigure]] = {}
     for one in found:
         groups.setdefault(one.longest, []).append(one)
     merged = [
@@ -109,7 +109,7 @@ def unmixed(found: Iterable[Printed]) -> list[Printed]:
     ]
 
 
-def without(text: str, tool: str, found: Sequence[Benchmark]) -> str:
+def without(text: str, tool: str, found: Sequence[PrintedFigure]) -> str:
     lines = {line for one in found if one.line for line in one.line.split("\n")}
     kept = "\n".join(line for line in text.split("\n") if line not in lines)
     if tool in LAST_RESORT:
@@ -136,19 +136,19 @@ def statistic_of(printed: Printed) -> tuple[str, str]:
     return " ".join(word for word in rest if word not in ("p", own.strip("p%th"))), own
 
 
-def from_series(found: Sequence[Printed]) -> list[Benchmark]:
-    subjects = numbered(Benchmark(_subject(one.key, one.unit.kind), 0) for one in found)
+def from_series(found: Sequence[Printed]) -> list[PrintedFigure]:
+    subjects = numbered(PrintedFigure(_subject(one.key, one.unit.kind), 0) for one in found)
     parts = list(map(statistic_of, found))
     uses = Counter(parts)
     named = []
     for one, whole, (rest, own) in zip(found, (each.name for each in subjects), parts, strict=True):
         name = f"{rest} {own}".strip() if own and uses[rest, own] == 1 else whole
         about = steady(one.values)[0], one.unit, one.quantum, one.line
-        named.append(Benchmark(name, *about, (whole,), repeats=len(one.values), counts=None))
+        named.append(PrintedFigure(name, *about, (whole,), repeats=len(one.values), counts=None))
     return numbered(named)
 
 
-def known_as(one: Benchmark, higher_is_better: bool) -> list[Any]:
+def known_as(one: PrintedFigure, higher_is_better: bool) -> list[Any]:
     given = [one.given] if one.given else []
     return [one.name, one.unit.name, one.unit.per, higher_is_better, one.longest, *given]
 
@@ -159,8 +159,8 @@ def given_name(about: Sequence[Any]) -> str:
 
 
 def matched(
-    found: Sequence[Benchmark], known: Known
-) -> tuple[dict[str, Benchmark], list[Benchmark]]:
+    found: Sequence[PrintedFigure], known: Known
+) -> tuple[dict[str, PrintedFigure], list[PrintedFigure]]:
     """Those of the first run, in its units; and the new ones.
 
     One that is missing, or whose unit can't be converted, is in neither.
@@ -170,7 +170,7 @@ def matched(
     by_longest = {one.longest: one for one in found}
     claimed = {about[4] for about in known.values() if about[4:]}
     # A benchmark may have moved to another file or package.
-    by_any: dict[str, list[Benchmark]] = {}
+    by_any: dict[str, list[PrintedFigure]] = {}
     for one in (one for longest, one in by_longest.items() if longest not in claimed):
         for name in set(one.names):
             by_any.setdefault(name, []).append(one)
@@ -193,7 +193,7 @@ def matched(
     return same, new
 
 
-def _are_as_at_first(found: Sequence[Benchmark], known: Known) -> bool:
+def _are_as_at_first(found: Sequence[PrintedFigure], known: Known) -> bool:
     """The usual case, and for a large suite far quicker to see than each one's match."""
     return len(found) == len(known) and all(
         about[4:5] == [one.longest] and about[1] == one.unit.name and about[2] == one.unit.per

@@ -23,7 +23,7 @@ PROFILE_ROWS = 8
 
 @dataclass
 class Column:
-    """One candidate in a History."""
+    """One candidate in a HistoryChart."""
 
     x: float
     name: str
@@ -51,7 +51,7 @@ class Band:
 
 
 @dataclass(frozen=True)
-class History:
+class HistoryChart:
     """The chart of a search or a sweep."""
 
     line: series.Series
@@ -97,7 +97,7 @@ class Bars:
     groups: list[BarGroup]
 
 
-def history(report: Report, line: series.Series) -> History:
+def history(report: Report, line: series.Series) -> HistoryChart:
     rows, pitch = line.rows, 100 / len(line.rows)
     values = _values(rows) + ([] if line.threshold is None else [line.threshold])
     scale = Scale.around(values, least_span=4 * report["min_change"])
@@ -128,7 +128,7 @@ def history(report: Report, line: series.Series) -> History:
     _choose_names(columns)
     longest = LETTER_WIDTH * max(len(column.name) for column in columns)
     room = (longest + 4) * len(columns)
-    return History(
+    return HistoryChart(
         line=line,
         log=scale.log,
         top=top,

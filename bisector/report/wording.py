@@ -191,9 +191,10 @@ def _remarks(report: Report, culprit: ReportedCulprit) -> list[Phrase]:
     lines, candidates, inner = [], culprit["candidates"], culprit["submodule"]
     if slow := culprit.get("slow_runs"):
         after, before = percent(slow["after"]), percent(slow["before"])
+        times = f"{slow['slowdown']:.3g} times as long"
         shares = f"{after} of its runs, and {before} of those before it"
         lines.append(
-            say(f"Only some runs are slow: {shares}, take {slow['slowdown']:.3g} times as long.")
+            say(f"Only some runs are slow, or fail and must be repeated: {shares}, take {times}.")
         )
     for landing in culprit.get("landings", []):
         if landing["undone_by"] and landing["commit"] != culprit["first_bad"]:

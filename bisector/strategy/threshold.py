@@ -9,13 +9,13 @@ from .comparison import is_above
 from .observations import Observations, Span
 
 _FEWEST_RUNS = 5  # with fewer, the comparison can't decide
-_MOST_RUNS = 16  # for a build so near the threshold that more runs would hardly tell
+MOST_RUNS_AT_A_THRESHOLD = 16  # of a build so near to it that more would hardly tell
 _DRIFT_RUNS = 3  # in a row on the wrong side, which stalls alone seldom give
 _NEAR = 2  # standard errors from the threshold, within which noise may have chosen the side
 
 
 @dataclass(frozen=True)
-class Threshold:
+class FixedThreshold:
     """The threshold as a cost, and the cost of each end when it was first compared with that."""
 
     cost: float
@@ -50,18 +50,22 @@ class Threshold:
         )
 
 
-def place(seen: Observations, threshold: float, risk: float) -> Threshold | None:
+def place(seen: Observations, threshold: float, risk: float) -> FixedThreshold | None:
     """Compares the ends' earliest runs with the threshold; None while that needs more of them."""
-    good, bad = (_settled(seen.costs[end][:_MOST_RUNS], threshold, risk) for end in seen.ends)
+    good, bad = (
+        _settled(seen.costs[end][:MOST_RUNS_AT_A_THRESHOLD], threshold, risk) for end in seen.ends
+    )
     if good is None or bad is None:
         return None
     is_clear = good[1] and bad[1] and good[0] <= threshold < bad[0]
-    return Threshold(threshold, good[0], bad[0], is_clear)
+    return FixedThreshold(threshold, good[0], bad[0], is_clear)
 
 
 def is_near(headroom: float, runs: int, spread: float) -> bool:
     """Whether more runs of a build might move it across the threshold."""
-    return runs < _MOST_RUNS and abs(headroom) < _NEAR * spread / math.sqrt(max(1, runs))
+    return runs < MOST_RUNS_AT_A_THRESHOLD and abs(headroom) < _NEAR * spread / math.sqrt(
+        max(1, runs)
+    )
 
 
 def _settled(costs: list[float], threshold: float, risk: float) -> tuple[float, bool] | None:
@@ -69,4 +73,4 @@ def _settled(costs: list[float], threshold: float, risk: float) -> tuple[float, 
     for count in range(_FEWEST_RUNS, len(costs) + 1):
         if is_above(costs[:count], threshold, risk) is not None:
             return median(costs[:count]), True
-    return (median(costs), False) if len(costs) == _MOST_RUNS else None
+    return (median(costs), False) if len(costs) == MOST_RUNS_AT_A_THRESHOLD else None

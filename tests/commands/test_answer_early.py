@@ -87,3 +87,19 @@ def test_an_estimate_is_given_again_once_it_has_proved_wrong(capsys, monkeypatch
         monkeypatch.setattr("bisector.cli.display.time.monotonic", lambda now=now: now)
         display.asking("Where?", seconds)
     assert capsys.readouterr().err.splitlines() == ["Where? About 6 min for this."] * 2
+
+
+def test_a_merge_whose_branch_was_being_searched_is_the_answer(cli, tmp_path):
+    repo = project(tmp_path / "p", 1)
+    repo.git("checkout", "-qb", "topic")
+    branch = [repo.commit(files) for files in ({"waits": 1}, {"speed": 50}, {"waits": None})]
+    repo.git("checkout", "-q", "main")
+    merge, waiting = repo.merge("topic"), tmp_path / "waiting"
+    run = f"if [ -e waits ]; then touch {tmp_path}/waiting; sleep 600; fi; sh bench.sh"
+    process = cli.start(*searching(repo, *QUIET, "--timeout", "10m", run=run))
+    until(waiting.exists)
+    process.send_signal(signal.SIGINT)
+    report = cli.finish(process).report
+    assert (report["verdict"], report["finished"]) == ("range", False)
+    assert [one["candidates"] for one in report["culprits"]] == [[*branch, merge]]
+    assert "Not blamed" not in (cli.out / "report.md").read_text()

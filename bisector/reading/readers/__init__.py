@@ -10,9 +10,9 @@ from bisector.reading.readers import (
     systems_tools,
     tables,
 )
-from bisector.reading.readers.base import Benchmark, Reader
+from bisector.reading.readers.base import PrintedFigure, Reader
 
-__all__ = ["LAST_RESORT", "PARTIAL", "READERS", "Benchmark"]
+__all__ = ["LAST_RESORT", "PARTIAL", "READERS", "PrintedFigure"]
 
 # The names of those that find anything are stored, so that later runs are read alike.
 READERS: dict[str, Reader] = {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bisector.reading import speed_units as units
-from bisector.reading.readers.base import Benchmark, N, T, apart, from_json, only_with, timed
+from bisector.reading.readers.base import N, PrintedFigure, T, apart, from_json, only_with, timed
 
 _ROW = re.compile(r"^\[ *[\d.]+%\] [·?]{3,4} (?:Running )?(.*(?:\n {9,}.*)*)", re.M)
 _VALUE = re.compile(rf"({N})(?:(?:±|\+-|~){N})?({T}|[mh]|[kMGT])?")
@@ -16,12 +16,12 @@ _IS_TIME = re.compile(r"(^|\.)(time_|timeraw_|Time[A-Z_]|Timeraw[A-Z_])[^.]*$")
 
 
 @only_with("%] ··", "%] ??", '"result_columns"')
-def asv(text: str) -> list[Benchmark]:
+def asv(text: str) -> list[PrintedFigure]:
     """What `track_` returns has no unit, and is taken as asv takes it: lower is better."""
     return apart(from_json(text, _saved)) or apart(_printed(text))
 
 
-def _saved(document: Any) -> Iterator[Benchmark]:
+def _saved(document: Any) -> Iterator[PrintedFigure]:
     for name, cells in document["results"].items():
         row = dict(zip(document["result_columns"], cells, strict=False))
         values = row["result"] or ()
@@ -29,11 +29,15 @@ def _saved(document: Any) -> Iterator[Benchmark]:
         for place, (value, case) in enumerate(zip(values, cases, strict=False), 1):
             if isinstance(value, float):
                 unit = units.SECONDS if _IS_TIME.search(name) else units.COST
-                one = _size(name, value, 0) if _IS_SIZE.search(name) else Benchmark("", value, unit)
+                one = (
+                    _size(name, value, 0)
+                    if _IS_SIZE.search(name)
+                    else PrintedFigure("", value, unit)
+                )
                 yield _called(one, [name, *(word.strip("'") for word in case)], f"{name} {place}")
 
 
-def _printed(text: str) -> Iterator[Benchmark]:
+def _printed(text: str) -> Iterator[PrintedFigure]:
     name = ""
     for block in _ROW.findall(text):
         if block.startswith("="):
@@ -43,7 +47,7 @@ def _printed(text: str) -> Iterator[Benchmark]:
             yield from _figure(name, words[1] if words[1:] else "", block.partition("\n")[0])
 
 
-def _table(name: str, lines: list[str]) -> Iterator[Benchmark]:
+def _table(name: str, lines: list[str]) -> Iterator[PrintedFigure]:
     """The last parameters may have a column for each of their values."""
     rules = [at for at, line in enumerate(lines) if re.fullmatch(r"[= ]+=", line.rstrip())]
     if not rules or rules[0] < 2:
@@ -64,13 +68,13 @@ def _table(name: str, lines: list[str]) -> Iterator[Benchmark]:
                 yield _called(one, case, f"{' '.join(row)} {place}")
 
 
-def _called(one: Benchmark, words: list[str], by_place: str) -> Benchmark:
+def _called(one: PrintedFigure, words: list[str], by_place: str) -> PrintedFigure:
     """Stored searches may know it by its place."""
     name = " ".join(words)
     return one.but(name=name, longer=(by_place, name))
 
 
-def _figure(name: str, cell: str, line: str) -> Iterator[Benchmark]:
+def _figure(name: str, cell: str, line: str) -> Iterator[PrintedFigure]:
     """None for `failed` and `n/a`."""
     if not (found := _VALUE.fullmatch(cell)):
         return
@@ -81,8 +85,8 @@ def _figure(name: str, cell: str, line: str) -> Iterator[Benchmark]:
     elif unit or _IS_SIZE.search(name):
         yield _size(name, value * _BYTES[unit], quantum * _BYTES[unit]).but(line=line)
     else:
-        yield Benchmark(name, value, units.COST, 0.0, line)
+        yield PrintedFigure(name, value, units.COST, 0.0, line)
 
 
-def _size(name: str, size: float, quantum: float) -> Benchmark:
-    return Benchmark(name, size / 2**20, units.SIZE, quantum / 2**20)
+def _size(name: str, size: float, quantum: float) -> PrintedFigure:
+    return PrintedFigure(name, size / 2**20, units.SIZE, quantum / 2**20)

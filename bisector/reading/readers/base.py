@@ -24,7 +24,7 @@ _DOCUMENT = re.compile(r'^(?:\{\s*"|\[\s*\{\s*")', re.M)
 _MOST_FAILURES = 50  # each costs a pass over the text
 
 
-class Benchmark(Struct, frozen=True, gc=False):
+class PrintedFigure(Struct, frozen=True, gc=False):
     """One figure. Its value is in `unit.name`, and `quantum` is what its last digit is worth."""
 
     name: str
@@ -47,10 +47,10 @@ class Benchmark(Struct, frozen=True, gc=False):
         """Figures in which this is equal are repetitions of one benchmark."""
         return self.longer[-1] if self.longer else self.name
 
-    def but(self, **changes: Any) -> "Benchmark":
+    def but(self, **changes: Any) -> "PrintedFigure":
         return structs.replace(self, **changes)
 
-    def within(self, scope: str) -> "Benchmark":
+    def within(self, scope: str) -> "PrintedFigure":
         """As one of this package, crate or program."""
         return self.but(longer=(*self.longer, f"{scope} {self.longest}")) if scope else self
 
@@ -63,7 +63,7 @@ class Document(NamedTuple):
     end: int
 
 
-Reader = Callable[[str], Iterable[Benchmark]]
+Reader = Callable[[str], Iterable[PrintedFigure]]
 
 
 def only_with(*marks: str) -> Callable[[Reader], Reader]:
@@ -71,7 +71,7 @@ def only_with(*marks: str) -> Callable[[Reader], Reader]:
 
     def guarded(reader: Reader) -> Reader:
         @wraps(reader)
-        def read(text: str) -> Iterable[Benchmark]:
+        def read(text: str) -> Iterable[PrintedFigure]:
             return reader(text) if any(mark in text for mark in marks) else ()
 
         return read
@@ -79,26 +79,26 @@ def only_with(*marks: str) -> Callable[[Reader], Reader]:
     return guarded
 
 
-def timed(name: str, text: str, line: str) -> Benchmark:
+def timed(name: str, text: str, line: str) -> PrintedFigure:
     """From a time as tools print one: `1.5 ms`, `21,494ns` or `1min 3s`."""
     if (seconds := duration(text)) is not None:
-        return Benchmark(name, seconds, quantum=1.0, line=line)
+        return PrintedFigure(name, seconds, quantum=1.0, line=line)
     digits, unit = re.findall(rf"({N}) ?(\S+)", text)[0]
     scale = 1e-12 if unit == "ps" else units.unit(unit).scale
-    return Benchmark(
+    return PrintedFigure(
         name, units.number(digits) * scale, units.SECONDS, units.quantum(digits) * scale, line
     )
 
 
-def beside(one: Benchmark, label: str, value: float) -> Iterator[Benchmark]:
+def beside(one: PrintedFigure, label: str, value: float) -> Iterator[PrintedFigure]:
     """A counter of the benchmark's own, if its label says that it is a cost or a rate."""
     unit = units.unit_of_label(label.partition("/")[0]) or units.unit_of_label(label)
     if unit := unit or (units.COST if is_percentile(label) else None):
         name, *longer = (f"{name} {label}" for name in one.names)
-        yield Benchmark(name, value * unit.scale, unit, 0.0, one.line, tuple(longer), True)
+        yield PrintedFigure(name, value * unit.scale, unit, 0.0, one.line, tuple(longer), True)
 
 
-def from_json(text: str, read: Callable[[Any], Iterable[Benchmark]]) -> Iterator[Benchmark]:
+def from_json(text: str, read: Callable[[Any], Iterable[PrintedFigure]]) -> Iterator[PrintedFigure]:
     """What `read` finds in each JSON document. It may fail on one of another shape."""
     for document in documents(text):
         with suppress(
@@ -124,7 +124,7 @@ def without_json(text: str) -> str:
     return "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
-def numbered(found: Iterable[Benchmark]) -> list[Benchmark]:
+def numbered(found: Iterable[PrintedFigure]) -> list[PrintedFigure]:
     """Where one name is used for several benchmarks, each gets its place among them."""
     return [
         one.but(name=f"{one.name} {place}", longer=()) if place else one
@@ -132,7 +132,7 @@ def numbered(found: Iterable[Benchmark]) -> list[Benchmark]:
     ]
 
 
-def apart(found: Iterable[Benchmark]) -> list[Benchmark]:
+def apart(found: Iterable[PrintedFigure]) -> list[PrintedFigure]:
     """For a tool that never repeats one: those that even their last names don't tell apart."""
     return [
         one.but(longer=(*one.longer, f"{one.longest} {place}")) if place else one
@@ -141,8 +141,8 @@ def apart(found: Iterable[Benchmark]) -> list[Benchmark]:
 
 
 def _places(
-    found: list[Benchmark], name: Callable[[Benchmark], str]
-) -> Iterator[tuple[Benchmark, int]]:
+    found: list[PrintedFigure], name: Callable[[PrintedFigure], str]
+) -> Iterator[tuple[PrintedFigure, int]]:
     """0 for one that has its name to itself."""
     counts, seen = Counter(map(name, found)), Counter[str]()
     if len(counts) == len(found):

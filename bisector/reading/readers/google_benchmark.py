@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, convert, structs
 
 from bisector.reading import speed_units as units
-from bisector.reading.readers.base import TIME, Benchmark, beside, from_json, only_with, timed
+from bisector.reading.readers.base import TIME, PrintedFigure, beside, from_json, only_with, timed
 
 _PROGRAM = re.compile(r"^Running (\S+)\nRun on ", re.M)
 _ROW = re.compile(rf"^(\S.{{0,300}}?) +({TIME}) +(?:{TIME}) +(\d+)(?: .*)?$", re.M)
@@ -38,7 +38,7 @@ class _Repetition(Struct, gc=False):
 
 
 @only_with("real_time", " Iterations")
-def google_benchmark(text: str) -> list[Benchmark]:
+def google_benchmark(text: str) -> list[PrintedFigure]:
     if found := list(from_json(text, _saved)):
         return found
     has_table = re.search(r"^Benchmark +Time +CPU +Iterations", text, re.M)
@@ -52,7 +52,7 @@ def google_benchmark(text: str) -> list[Benchmark]:
     ]
 
 
-def _saved(document: Any) -> list[Benchmark]:
+def _saved(document: Any) -> list[PrintedFigure]:
     program = document.get("context", {}).get("executable", "")
     rows = convert(saved := document["benchmarks"], list[_Repetition])
     if labels := [label for label in set().union(*saved) if _is_a_counter(label)]:
@@ -63,7 +63,7 @@ def _saved(document: Any) -> list[Benchmark]:
 
 def _is_a_counter(label: str) -> bool:
     """One of the benchmark's own, that is a figure."""
-    return not _DERIVED.fullmatch(label) and any(beside(Benchmark("", 0), label, 0))
+    return not _DERIVED.fullmatch(label) and any(beside(PrintedFigure("", 0), label, 0))
 
 
 def _table(text: str) -> Iterator[_Repetition]:
@@ -86,13 +86,13 @@ def _csv(text: str) -> Iterator[_Repetition]:
         )
 
 
-def _judged(rows: list[_Repetition], program: str) -> list[Benchmark]:
+def _judged(rows: list[_Repetition], program: str) -> list[PrintedFigure]:
     """Each repetition; and where only their aggregates are shown, the median or else the mean."""
     if any(row.run_type != "iteration" for row in rows):
         rows = list(_without_aggregates([row for row in rows if row.real_time is not None]))
     rows = [row for row in rows if not (row.real_time is None or row.error_occurred or row.skipped)]
     found = [
-        Benchmark(
+        PrintedFigure(
             row.name,
             (row.real_time or 0.0) * _SECONDS[row.time_unit],
             units.SECONDS,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from bisector.reading import speed_units as units
-from bisector.reading.readers.base import Benchmark, N, T, numbered, only_with, timed
+from bisector.reading.readers.base import N, PrintedFigure, T, numbered, only_with, timed
 
 _HEADER = re.compile(r"^(?:Type +| )Name +# reqs +# fails .*req/s", re.M)
 _ROW = re.compile(
@@ -18,12 +18,12 @@ _WRK = re.compile(
 
 
 @only_with("  Thread Stats")
-def wrk(text: str) -> list[Benchmark]:
+def wrk(text: str) -> list[PrintedFigure]:
     found = []
     for line in _WRK.finditer(text):
         if rate := line["rate"]:
             figure = float(rate), units.unit("requests/s"), units.quantum(rate)
-            found.append(Benchmark("requests", *figure, line[0]))
+            found.append(PrintedFigure("requests", *figure, line[0]))
         else:
             name = f"latency {line['which'].replace('Latency', 'mean')}"
             found.append(timed(name, line["time"], line[0]).but(is_minor=True))
@@ -31,14 +31,14 @@ def wrk(text: str) -> list[Benchmark]:
 
 
 @only_with("# reqs")
-def locust(text: str) -> Iterator[Benchmark]:
+def locust(text: str) -> Iterator[PrintedFigure]:
     """Of the tables that it prints as it goes, the last covers the whole run. Times are in ms."""
     if not (headers := list(_HEADER.finditer(text))):
         return
     summary = text[headers[-1].end() :]
     for row in _ROW.finditer(summary):
         name = " ".join(row[1].split())
-        yield Benchmark(name, float(row[3]), units.unit("req/s"), units.quantum(row[3]), row[0])
+        yield PrintedFigure(name, float(row[3]), units.unit("req/s"), units.quantum(row[3]), row[0])
         yield timed(f"{name} mean", f"{row[2]} ms", row[0]).but(is_minor=True)
     for heading, rows in _PERCENTILES.findall(summary):
         titles = heading.split()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bisector.reading.readers.base import Benchmark, N, from_json, numbered, only_with, timed
+from bisector.reading.readers.base import N, PrintedFigure, from_json, numbered, only_with, timed
 
 _OPPERF = re.compile(rf"""['"](avg|p50)_time_(\w+)['"]: (?:np\.float\d+\()?({N})""")
 _SECTION = re.compile(r"^(\w[\w ]*)\n=+\nName +Total Count +Time \(ms\).*\n-.*\n((?:.+\n?)*)", re.M)
@@ -13,7 +13,7 @@ _BOOKKEEPING = re.compile(r"DeleteVariable|DeleteOperator|WaitForVar|SetValueOp|
 
 
 @only_with("avg_time_", "p50_time_")
-def opperf(text: str) -> list[Benchmark]:
+def opperf(text: str) -> list[PrintedFigure]:
     """As JSON, or as Python prints it. Its times are in milliseconds, though it doesn't say so."""
     found = list(_OPPERF.finditer(text))
     medians = {one[2] for one in found if one[1] == "p50"}
@@ -22,12 +22,12 @@ def opperf(text: str) -> list[Benchmark]:
 
 
 @only_with("Total Count", '"operator"')
-def profiler(text: str) -> list[Benchmark]:
+def profiler(text: str) -> list[PrintedFigure]:
     """Each operator's mean time."""
 
-    def totals(document: Any) -> Iterator[Benchmark]:
+    def totals(document: Any) -> Iterator[PrintedFigure]:
         for name, row in document["Time"]["operator"].items():
-            yield Benchmark(name, row["Avg"] / 1000)
+            yield PrintedFigure(name, row["Avg"] / 1000)
 
     found = list(from_json(text, totals))
     for section in _SECTION.finditer(text):

@@ -8,8 +8,8 @@ from typing import Any
 from bisector.reading import speed_units as units
 from bisector.reading.readers.base import (
     TIME,
-    Benchmark,
     N,
+    PrintedFigure,
     T,
     apart,
     from_json,
@@ -36,7 +36,7 @@ _PYTEST_TABLE = re.compile(
 
 
 @only_with("per loop", "Wall time")
-def timeit(text: str) -> list[Benchmark]:
+def timeit(text: str) -> list[PrintedFigure]:
     """The best loop of the module, the mean of %timeit, and the wall time of %time."""
     return numbered(
         timed("timed cell" if found[3] else "timeit", "".join(found.groups("")), found[0])
@@ -45,41 +45,41 @@ def timeit(text: str) -> list[Benchmark]:
 
 
 @only_with("Mean +- std dev", "Median +- MAD", '"runs"')
-def pyperf(text: str) -> list[Benchmark]:
+def pyperf(text: str) -> list[PrintedFigure]:
     """With --track-memory or --tracemalloc, its figures are sizes."""
 
-    def suite(document: Any) -> Iterator[Benchmark]:
+    def suite(document: Any) -> Iterator[PrintedFigure]:
         for one in document["benchmarks"]:
             about = document.get("metadata", {}) | one.get("metadata", {})
             unit, scale = _PYPERF_UNITS.get(about.get("unit", "second"), (units.COST, 1.0))
             if values := [value for run in one["runs"] for value in run.get("values", ())]:
-                yield Benchmark(about["name"], statistics.fmean(values) * scale, unit)
+                yield PrintedFigure(about["name"], statistics.fmean(values) * scale, unit)
 
     return apart(from_json(text, suite)) or apart(map(_pyperf_line, _PYPERF.finditer(text)))
 
 
-def _pyperf_line(found: re.Match[str]) -> Benchmark:
+def _pyperf_line(found: re.Match[str]) -> PrintedFigure:
     name, time, digits, unit = found[1] or "pyperf", found[2], found[3], found[4]
     if time:
         return timed(name, time, found[0])
     scale = 1024.0 ** ("BKM".index(unit[0].upper()) - 2)
     size, quantum = units.number(digits) * scale, units.quantum(digits) * scale
-    return Benchmark(name, size, units.SIZE, quantum, found[0])
+    return PrintedFigure(name, size, units.SIZE, quantum, found[0])
 
 
 @only_with("Name (time in ", '"stats"')
-def pytest_benchmark(text: str) -> list[Benchmark]:
+def pytest_benchmark(text: str) -> list[PrintedFigure]:
     """The median, if that column is shown. Only JSON tells which file a test is in."""
 
-    def saved(document: Any) -> Iterator[Benchmark]:
+    def saved(document: Any) -> Iterator[PrintedFigure]:
         for one in document["benchmarks"]:
             longer = (one.get("fullname", one["name"]),)
-            yield Benchmark(one["name"], one["stats"]["median"], longer=longer)
+            yield PrintedFigure(one["name"], one["stats"]["median"], longer=longer)
 
     return apart(from_json(text, saved)) or apart(_pytest_rows(text))
 
 
-def _pytest_rows(text: str) -> Iterator[Benchmark]:
+def _pytest_rows(text: str) -> Iterator[PrintedFigure]:
     for group, unit, heading, rows in _PYTEST_TABLE.findall(text):
         columns = re.sub(r"\(\S+\)", "", heading).split()
         best = next((name for name in ("Median", "Mean", "Min", "Max") if name in columns), "")

@@ -7,8 +7,8 @@ from typing import Any
 from bisector.reading import speed_units as units
 from bisector.reading.readers.base import (
     TIME,
-    Benchmark,
     N,
+    PrintedFigure,
     apart,
     beside,
     documents,
@@ -31,32 +31,34 @@ _GO_DERIVED = ("MB/s", "B/op", "allocs/op")
 
 
 @only_with(" time: ", '"typical"', '"point_estimate"')
-def criterion(text: str) -> list[Benchmark]:
+def criterion(text: str) -> list[PrintedFigure]:
     """The middle of its three estimates."""
 
-    def message(document: Any) -> Iterable[Benchmark]:
+    def message(document: Any) -> Iterable[PrintedFigure]:
         if "typical" not in document:  # estimates.json
-            return [Benchmark("criterion", document["median"]["point_estimate"] * 1e-9)]
+            return [PrintedFigure("criterion", document["median"]["point_estimate"] * 1e-9)]
         typical = document["typical"]
-        return [Benchmark(document["id"], typical["estimate"] * units.unit(typical["unit"]).scale)]
+        return [
+            PrintedFigure(document["id"], typical["estimate"] * units.unit(typical["unit"]).scale)
+        ]
 
     return _by_target(text, _CRITERION, message)
 
 
 @only_with("... bench:", '"bench"')
-def libtest(text: str) -> list[Benchmark]:
-    def message(document: Any) -> Iterable[Benchmark]:
+def libtest(text: str) -> list[PrintedFigure]:
+    def message(document: Any) -> Iterable[PrintedFigure]:
         is_bench = document["type"] == "bench"
-        return [Benchmark(document["name"], document["median"] * 1e-9)] if is_bench else []
+        return [PrintedFigure(document["name"], document["median"] * 1e-9)] if is_bench else []
 
     return _by_target(text, _LIBTEST, message)
 
 
 def _by_target(
-    text: str, line: re.Pattern[str], message: Callable[[Any], Iterable[Benchmark]]
-) -> list[Benchmark]:
+    text: str, line: re.Pattern[str], message: Callable[[Any], Iterable[PrintedFigure]]
+) -> list[PrintedFigure]:
     """Crates may use one name. Cargo says which it runs, but several may be called `bench`."""
-    parts, found = ["", *_TARGET.split(text)], list[Benchmark]()
+    parts, found = ["", *_TARGET.split(text)], list[PrintedFigure]()
     for target, part in zip(parts[::2], parts[1::2], strict=True):
         printed = (timed(one[1], one[2], one[0]) for one in line.finditer(part))
         found += [one.within(target) for one in list(from_json(part, message)) or printed]
@@ -64,7 +66,7 @@ def _by_target(
 
 
 @only_with("ns/op", "goarch: ")
-def go(text: str) -> Iterator[Benchmark]:
+def go(text: str) -> Iterator[PrintedFigure]:
     """With -json, the same text comes in pieces, and those of packages may be mixed."""
     pieces: dict[str, list[str]] = {}
     for event, _, _ in documents(text):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bisector.reading import labels
 from bisector.reading import speed_units as units
-from bisector.reading.readers.base import Benchmark, numbered
+from bisector.reading.readers.base import PrintedFigure, numbered
 from bisector.reading.speed_lines import is_warm_up
 from bisector.reading.speed_units import NUMBER, RATE_UNIT, TIME_UNIT, Unit
 
@@ -43,11 +43,11 @@ class _Figured(NamedTuple):
     is_in_cells: bool = False  # each has its own unit
 
 
-def table(text: str) -> list[Benchmark]:
+def table(text: str) -> list[PrintedFigure]:
     lines = [line for line in text.split("\n") if not line or not _RULE.fullmatch(line)]
-    found, at = list[Benchmark](), 0
+    found, at = list[PrintedFigure](), 0
     while at < len(lines) - 1:
-        rows: list[Benchmark] = []
+        rows: list[PrintedFigure] = []
         length = 0
         if _may_be_header(lines[at], "".join(lines[at + 1 : at + 4])):
             tries = (_read(lines, at, split) for split in _SPLITS)
@@ -69,7 +69,7 @@ def _cells(line: str, split: str) -> list[str]:
     return re.split(split, line.strip().strip(_BARS).strip())
 
 
-def _read(lines: list[str], at: int, split: str) -> tuple[list[Benchmark], int]:
+def _read(lines: list[str], at: int, split: str) -> tuple[list[PrintedFigure], int]:
     """The figures of the table whose header this is, and how many rows it has."""
     header = _cells(lines[at], split)
     if not _is_wide_enough(header, split) or not (
@@ -152,7 +152,7 @@ def _figure_columns(header: list[str], first_row: list[str]) -> list[_Figured]:
 
 def _figures(
     header: list[str], columns: list[_Figured], rows: list[tuple[list[str], str]]
-) -> Iterator[Benchmark]:
+) -> Iterator[PrintedFigure]:
     rows = [(cells, line) for cells, line in rows if not is_warm_up(line)]
     is_progress = _COUNTER.fullmatch(header[0]) or not header[1:]
     is_alone = sum(not column.is_minor for column in columns) == 1
@@ -170,7 +170,7 @@ def _figures(
                 value = units.number(cell[1]) * unit.scale
                 quantum = units.quantum(cell[1]) * unit.scale
                 name, longer = (f"{one} {ending}".strip() or column.name for one in names)
-                one = Benchmark(name, value, unit, quantum, line, (longer,), column.is_minor)
+                one = PrintedFigure(name, value, unit, quantum, line, (longer,), column.is_minor)
                 counts = (f"{names[0]} {header[at].strip('# ')}: {cells[at]}" for at in tallies)
                 found.append(one.but(counts="\n".join(counts)))
         if is_progress and found:  # the first is warm-up
