@@ -54,7 +54,7 @@ def time_limit(journal: Events, arm: Arm) -> float:
     runs = [run for run in journal.of(Run) if run.variant == arm.variant.label] or journal.of(Run)
     if not (longest := max((run.seconds for run in runs if run.value), default=0.0)):
         return _FIRST_TIMEOUT
-    full = max(30 * longest, min(120.0, max(10.0, 200 * longest)))
+    full = max(30 * longest, min(60.0, max(10.0, 200 * longest)))
     short = max(1.0, 4 * longest)
     own = [run.seconds for run in journal.runs(arm.build) if _has_hung(run)]
     is_due = len(own) >= _SHORT_TIMEOUTS and max(own) < 2 * short
