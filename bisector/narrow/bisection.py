@@ -119,9 +119,7 @@ class Bisection:
     def _work(self) -> bool:
         measurer = self._task.measurer
         if not self._ends:
-            self._build_on_the_cluster(
-                self._synced(), self._prices(), (0, len(self._line.arms) - 1)
-            )
+            self._task.build_on_the_cluster(self._line.ends)
             ends = compare(measurer, self._question, self._is_worth_a_search)
             self._failure = ends.failure
             self._ends = ends if self._is_worth_a_search(ends) and not ends.failure else None

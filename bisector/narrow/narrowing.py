@@ -80,6 +80,7 @@ class Narrowing:
     def _open(self, one: Range, line: Line) -> None:
         one.line, one.was_refuted = line, False
         if not self.task.chosen:
+            self.task.build_on_the_cluster(line.ends)
             if isinstance(chosen := self._choose(line), BuildFails):
                 one.found = Findings("end_fails", failure=chosen)
                 return

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from bisector.builds.environments import Pins
+from bisector.candidates.commits import Commits
 from bisector.candidates.source import Source
 from bisector.core.cache import digest
 from bisector.core.events import Described, Placed, Run, SetUp, StageOpened
@@ -83,6 +84,15 @@ class Task:
         return compare(
             self.measurer, Question(arms[0], arms[1], [benchmark], most_pairs, may_clear)
         )
+
+    def build_on_the_cluster(self, arms: Sequence[Arm]) -> None:
+        """Waits until the workers have tried these, if there are any workers."""
+        cluster, source = self.cluster, arms[0].source
+        while cluster and isinstance(source, Commits):
+            unbuilt = (arm.candidate for arm in arms if not source.is_built(arm.candidate))
+            needed = [one for one in unbuilt if not cluster.has_tried(one)]
+            if not (needed and cluster.build(source, needed)):
+                break
 
     def note_slow_runs(self, found: Compared) -> None:
         """Explains a change that the medians beside it don't show."""

@@ -20,7 +20,8 @@ SLOW = {"speed": 50}
 # A run fails unless it has the build's product and is on the user's own machine.
 RUN = '[ -s product -a -z "$WORKER" ] && sh bench.sh'
 PRODUCT = "head -c 9M /dev/urandom > product"
-WHO = "who=${CCACHE_DIR%/*}; who=${who##*/cache}; who=${who#-}"  # each has a cache of its own
+# Each worker has a cache of its own.
+WHO = "who=${CCACHE_DIR%/*/*}; who=${who##*/cache}; who=${who#-}"
 
 
 def building(log, seconds=1):
@@ -128,7 +129,7 @@ def test_a_worker_compiles_mxnet_with_a_toolchain_of_its_own(mx, tmp_path, runne
         cluster.add("a", "b")
         result = mx(*repo.searching("--scheduler", cluster.address, "--evidence", "none", *runner))
     assert result.blamed == [[culprit]] and "Building " + culprit[:10] not in result.stderr
-    assert list(tmp_path.glob("cache-a/envs/*/bin/*-g++"))
+    assert list(tmp_path.glob("cache-a/*/envs/*/bin/*-g++"))
 
 
 @pytest.mark.full
