@@ -196,8 +196,7 @@ def test_compare_crosses_revisions_with_a_variable_and_an_outside_command(cli, r
     assert [row["value"] for row in rows] == pytest.approx([100, 50, 300, 150, 25], rel=0.02)
     assert [row["step"] for row in rows] == [None, "slower", "faster", "faster", "slower"]
     assert [row["variant"] for row in rows[1:3]] == ["env.F=1", "env.F=3"]
-    order = [run["position"] for run in cli.events("run")]
-    assert all(sorted(order[at : at + 5]) == [0, 1, 2, 3, 4] for at in range(0, len(order), 5))
+    assert all(len({run["build"] for run in cli.events("run", round=n)}) == 5 for n in range(1, 6))
 
 
 @pytest.mark.full

@@ -66,23 +66,25 @@ def test_so_is_one_in_cpp(cli, tmp_path, waits):
         assert result.refused("`cudaDeviceSynchronize()`", "in timer")
 
 
-def test_a_step_that_only_queues_its_work_is_waited_for_in_turns(cli, search):
-    result = search(STEPS, library(40), *QUIET)
-    assert result.blamed == result.culprit and any(run["pair"] for run in cli.events("run"))
+def test_a_step_that_only_queues_its_work_is_waited_for_when_interleaved(cli, search):
+    result = search(STEPS, library(40), *QUIET, "--pairing", "turns")
+    assert result.blamed == result.culprit and cli.events("run", is_interleaved=True)
     assert result.report["culprits"][0]["change"] == pytest.approx(-1 / 3, abs=0.1)
 
 
-def test_two_builds_that_each_take_most_of_the_memory_make_whole_runs(cli, search):
+def test_two_builds_that_each_take_most_of_the_memory_are_not_interleaved(cli, search):
     greedy = "free.value * 0.75"
-    result = search(STEPS, library(40, greedy), *QUIET, start=library(20, greedy))
-    assert result.blamed == result.culprit and "no room for two copies" in result.text
+    result = search(
+        STEPS, library(40, greedy), *QUIET, "--pairing", "turns", start=library(20, greedy)
+    )
+    assert result.blamed == result.culprit and not cli.events("run", is_interleaved=True)
     assert not cli.events("retry")
 
 
-def test_a_process_that_is_timed_whole_is_never_sliced_and_its_gpu_is_reported(cli, search):
+def test_a_process_that_is_timed_whole_is_never_interleaved_and_its_gpu_is_reported(cli, search):
     result = search("import lib\nfor _ in range(500): lib.work()\nlib.wait()", library(100), *QUIET)
     assert result.blamed == result.culprit and "GPU" in result.report["machine"]
-    assert all(run["gpu"] and not run["pair"] for run in cli.events("run"))
+    assert all(run["gpu"] and not run["is_interleaved"] for run in cli.events("run"))
 
 
 def test_gpu_memory_that_grows(search):

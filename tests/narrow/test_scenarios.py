@@ -83,10 +83,10 @@ def test_a_merge_that_was_reverted_is_no_answer_wherever_the_search_stops(seed):
 
 
 @pytest.mark.parametrize("scenario", ["hang", "suite_that_hangs"])
-def test_only_the_first_hang_is_waited_for_at_length(scenario):
+def test_only_the_first_hang_and_the_culprits_are_waited_for_at_length(scenario):
     _, events = quiet(scenario).search()
-    first, *others = (e.seconds for e in events if isinstance(e, Run) and e.status == "timed_out")
-    assert first <= 120 and max(others) <= 10
+    waits = [e.seconds for e in events if isinstance(e, Run) and e.status == "timed_out"]
+    assert waits[0] == max(waits) <= 60 and 2 <= sum(wait > 10 for wait in waits) <= 3 < len(waits)
 
 
 def test_slow_runs_are_described():

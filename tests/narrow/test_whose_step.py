@@ -82,4 +82,4 @@ def test_the_program_itself_may_be_what_run_names(cli, tmp_path):
     changes = {1: {"main.sh": "echo 80.25 img/s"}, 4: {"main.sh": "echo 20.25 img/s"}}
     repo = project(tmp_path / "p", 6, changes)
     result = cli(*searching(repo, *QUIET, good=repo.revs[1], run="sh main.sh"))
-    assert result.blamed == [[repo.revs[4]]] and "the cause is in that file" in result.text
+    assert result.blamed == [[repo.revs[4]]] and "so that file is the cause" in result.text
