@@ -57,7 +57,7 @@ def test_what_is_pasted_from_it_reproduces_the_change(cli, tmp_path):
         r"To reproduce\*\*\s+```sh\n(.*?)\n```", (cli.out / "report.md").read_text(), re.S
     )[1]
     assert str(tmp_path) not in pasted
-    repo.git("clone", "-q", ".", tmp_path / "theirs")
+    (tmp_path / "theirs").mkdir()  # beside the repository, as the first folder was
     env = {**os.environ, **cli.env, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     done = subprocess.run(
         pasted, shell=True, cwd=tmp_path / "theirs", env=env, capture_output=True, text=True
