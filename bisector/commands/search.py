@@ -51,11 +51,12 @@ def _search(plan: Plan, task: Task, variant: Variant) -> Recorder:
     recorder = Recorder(plan, task, search)
     try:
         search.run(recorder.keep_current)
-    except BaseException as error:
-        if not isinstance(error, StartOver):
-            with suppress(Failure, OSError):  # the disk may be what failed
-                search.refresh()
-                recorder.record(has_stopped=True)
+    except StartOver:
+        raise
+    except BaseException:
+        with suppress(Failure, OSError):  # the disk may be what failed
+            search.refresh()
+            recorder.record(has_stopped=True)
         raise
     return recorder
 

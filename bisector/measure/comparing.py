@@ -25,13 +25,16 @@ from bisector.strategy.threshold import MOST_RUNS_AT_A_THRESHOLD
 
 Pair = tuple[Run, Run]
 
-# A slowdown of only some runs shows in many pairs alone, so those are made where they are cheap.
+# It takes many pairs to see a slowdown that only some runs have. So two builds are not cleared
+# until they have had this many pairs, or this many seconds of runs.
 PAIRS_TO_CLEAR, SECONDS_TO_CLEAR = 30, 30.0
 _MOST_BESIDE_A_LOSS = 40  # pairs, for a benchmark that looks level while another is worse
-_MOST_FOR_A_MINOR = 16  # for a minor figure that looks worse, or any that looks better
+_MOST_FOR_A_MINOR = 16  # pairs, for a minor figure that looks worse or a benchmark that gained
 _PAIRS_TO_GIVE_UP = 40  # after which a benchmark that would need far more than the most gets none
 _ORDINARY_PAIRS = 3  # before any is interleaved
-_LEAN = 1 / 3  # of the margin of ordinary pairs, which is about a standard error
+# To clear two builds by interleaving, the loss of their ordinary pairs must be under the minimum by
+# this share of its margin, which is about one standard error.
+_LEAN = 1 / 3
 _STEADY = ("throughput", "latency", "latency_p95", "data_wait", "compute")  # measured by steps
 _START_UP = 0.005  # seconds by which two processes may differ, whatever they do
 
@@ -79,7 +82,8 @@ class Compared:
 
     @cached_property
     def worse(self) -> Flags:
-        """A minor figure counts only where no benchmark is worse, since it follows those."""
+        """The benchmarks that are worse. A minor figure, such as a latency beside a throughput,
+        counts only if no main one is worse, since it usually repeats the same loss."""
         main = self.result.worse & ~self.is_minor
         return main if main.any() else self.result.worse
 

@@ -103,7 +103,7 @@ class Task:
             )
 
     def open_stage(self, title: str, arms: Sequence[Arm], name: str | None = None) -> str:
-        """Has the report show the runs of a line, once they are placed in it. Returns its id."""
+        """Adds an empty stage to the report, and returns its id. `place` adds builds to it."""
         first, benchmark = arms[0], self.metric.name if self.journal.reading() else ""
         name = name or digest([arm.build for arm in arms], benchmark)[:8]
         shape = first.candidate.kind, first.variant.label, len(arms)
@@ -111,7 +111,7 @@ class Task:
         return name
 
     def show(self, title: str, arms: Sequence[Arm], name: str | None = None) -> str:
-        """Has the report show all the runs of these builds, as a stage. Returns its id."""
+        """Adds a stage with all of these builds to the report, and returns its id."""
         stage = self.open_stage(title, arms, name)
         for position, arm in enumerate(arms):
             self.place(stage, position, arm)
