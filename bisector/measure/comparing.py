@@ -175,10 +175,14 @@ def table(measurer: Measurer, found: Compared) -> list[BenchmarkRow]:
 
 def judge(measurer: Measurer, question: Question) -> Compared:
     """What the journal's pairs show, without making a run."""
-    ordinary, interleaved = _by_kind(measurer, question)
+    return _deciding(*_by_kind(measurer, question))
+
+
+def _deciding(ordinary: Compared, interleaved: Compared | None) -> Compared:
+    """The interleaved pairs, if they alone have decided and the ordinary ones lean their way."""
     if not (interleaved and ordinary.due.any()) or interleaved.due.any():
         return ordinary
-    plain, lean = ordinary.result, _LEAN * question.may_clear
+    plain, lean = ordinary.result, _LEAN * ordinary.question.may_clear
     leans = np.where(
         interleaved.result.worse,
         plain.typical > REAL * plain.min_loss,
@@ -201,9 +205,10 @@ def _by_kind(measurer: Measurer, question: Question) -> tuple[Compared, Compared
     return ordinary, replace(ordinary, pairs=others, is_interleaved=True)
 
 
-def _wants_interleaving(measurer: Measurer, question: Question) -> bool:
+def _wants_interleaving(
+    measurer: Measurer, ordinary: Compared, interleaved: Compared | None
+) -> bool:
     """Not while the ordinary runs of the two builds keep apart, since those will soon decide."""
-    ordinary, interleaved = _by_kind(measurer, question)
     has_hung = any(run.status == "timed_out" for pair in ordinary.pairs for run in pair)
     if has_hung or not (interleaved and interleaved.due.any()):
         return False
@@ -216,15 +221,16 @@ def compare(
     is_enough: Callable[[Compared], object] = lambda _: False,
 ) -> Compared:
     """Makes pairs until every benchmark is decided, or more would be no use, or `is_enough`."""
-    while (found := judge(measurer, question)).due.any():
-        if is_enough(found):
+    while True:
+        ordinary, interleaved = _by_kind(measurer, question)
+        found = _deciding(ordinary, interleaved)
+        if not found.due.any() or is_enough(found):
             break
         _show(measurer, found)
-        is_interleaved = _wants_interleaving(measurer, question)
+        is_interleaved = _wants_interleaving(measurer, ordinary, interleaved)
         arms, shown = found.arms, question.benchmarks[0].metric
         if failure := measurer.run(arms, required=arms, interleaved=is_interleaved, shown=shown):
             return replace(found, failure=failure)
-    ordinary, interleaved = _by_kind(measurer, question)
     if interleaved and {interleaved.status(), ordinary.status()} == {"worse", "same"}:
         raise measurer.end_interleaving("ordinary runs gave another result")
     return found
